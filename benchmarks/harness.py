@@ -1,0 +1,138 @@
+"""What every benchmark shares: options, data sets, timing, resumable results and tables."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric import datasets
+from torch_geometric.data import Dataset
+
+LOADERS: dict[str, Callable[[Path], Dataset]] = {
+    "Cora": lambda root: datasets.Planetoid(root / "Planetoid", "Cora"),
+    "CiteSeer": lambda root: datasets.Planetoid(root / "Planetoid", "CiteSeer"),
+    "PubMed": lambda root: datasets.Planetoid(root / "Planetoid", "PubMed"),
+    "Wiki": lambda root: datasets.AttributedGraphDataset(root / "AttributedGraph", "Wiki"),
+    "BlogCatalog": lambda root: datasets.AttributedGraphDataset(
+        root / "AttributedGraph", "BlogCatalog"
+    ),
+    "Computers": lambda root: datasets.Amazon(root / "Amazon", "Computers"),
+    "DBLP": lambda root: datasets.CitationFull(root / "CitationFull", "DBLP"),
+    "Actor": lambda root: datasets.Actor(root / "Actor"),
+    "minesweeper": lambda root: datasets.HeterophilousGraphDataset(
+        root / "Heterophilous", "minesweeper"
+    ),
+    "MUTAG": lambda root: datasets.TUDataset(root / "TU", "MUTAG"),
+    "PROTEINS": lambda root: datasets.TUDataset(root / "TU", "PROTEINS"),
+}
+
+
+def load(name: str, root: Path) -> Dataset:
+    return LOADERS[name](root)
+
+
+def argument_parser(
+    description: str | None, *, seeds: int | None = None
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    root = os.environ.get("PYG_MER_DATA", "data")
+    parser.add_argument("--root", type=Path, default=root, help="where the data sets lie")
+    parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
+    parser.add_argument("--out", type=Path, default="benchmarks/results", help="folder for JSON")
+    if seeds is not None:
+        parser.add_argument("--seeds", type=int, default=seeds, help="runs for each figure")
+    return parser
+
+
+def environment(device: torch.device) -> dict[str, Any]:
+    cpu_info = Path("/proc/cpuinfo")
+    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "torch_geometric", "scipy")},
+        "cpu": next(names, platform.machine()),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+    }
+
+
+class Results:
+    """Measurements kept in a file of JSON lines, so that an interrupted run resumes.
+
+    Each line holds its key, its value and the environment. Delete the file to measure afresh.
+    """
+
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        options.out.mkdir(parents=True, exist_ok=True)
+        self.path = options.out / f"{name}-{options.device.type}.jsonl"
+        self.environment = environment(options.device)
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        self.values = {_name(row["key"]): row["value"] for row in map(json.loads, lines)}
+
+    def get(self, key: Any, measure: Callable[..., Any], *arguments: Any) -> Any:
+        """The value stored for `key`, or else `measure(*arguments)`. Put the settings in `key`."""
+        if _name(key) not in self.values:
+            row = {"key": key, "value": measure(*arguments), "environment": self.environment}
+            line = json.dumps(row)
+            with self.path.open("a") as file:
+                file.write(line + "\n")
+            self.values[_name(key)] = json.loads(line)["value"]
+        return self.values[_name(key)]
+
+
+def _name(key: Any) -> str:
+    return json.dumps(key, sort_keys=True)
+
+
+def seconds(work: Callable[[], Any], device: torch.device) -> float:
+    """The wall time of one call, including what it queued on a GPU."""
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    work()
+    synchronize()
+    return time.perf_counter() - start
+
+
+def median_seconds(work: Callable[[], Any], device: torch.device, repeats: int = 5) -> float:
+    """The median time of a call, after one call to warm up."""
+    work()
+    return statistics.median(seconds(work, device) for _ in range(repeats))
+
+
+def peak_mebibytes(work: Callable[[], Any], device: torch.device) -> float:
+    """The most tensor memory that a call holds at once, above what was allocated before it."""
+    if device.type == "cuda":
+        before = torch.cuda.memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        work()
+        return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak / 2**20
+
+
+def mean_and_deviation(percentages: Sequence[float]) -> str:
+    mean = f"{statistics.mean(percentages):.1f}"
+    return f"{mean} ± {statistics.stdev(percentages):.1f}" if len(percentages) > 1 else mean
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints Markdown, as the docs hold it."""
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+    print(lines[0], "|" + "---|" * len(header), *lines[1:], "", sep="\n", flush=True)

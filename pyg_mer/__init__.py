@@ -1,0 +1,1 @@
+"""Graph convolution, label propagation and node embeddings for PyTorch Geometric."""

@@ -1,0 +1,32 @@
+"""Checks of scalar arguments, so that every constructor refuses bad ones in the same words."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"'{name}' must be one of {listed}, but is {value!r}.")
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"'{name}' must be an integer, but is {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"'{name}' must be at least {minimum}, but is {value!r}.")
+
+
+def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        raise TypeError(f"'{name}' must be a number, but is {value!r}.")
+    if not math.isfinite(value) or value < 0 or (value == 0 and not or_zero):
+        sign = "non-negative" if or_zero else "positive"
+        raise ValueError(f"'{name}' must be finite and {sign}, but is {value!r}.")
+
+
+def check_probability(name: str, value: float) -> None:
+    check_positive(name, value, or_zero=True)
+    if value > 1:
+        raise ValueError(f"'{name}' must be between 0 and 1, but is {value!r}.")

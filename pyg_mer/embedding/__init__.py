@@ -1,0 +1,1 @@
+"""Unsupervised node embeddings."""

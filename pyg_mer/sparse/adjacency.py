@@ -1,0 +1,174 @@
+"""Reads and checks every way of giving a graph."""
+
+from typing import NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
+
+from pyg_mer.arguments import check_count
+from pyg_mer.sparse.pattern import check_fits_index
+
+# The fallback class that PyG defines without torch_sparse makes this valid either way.
+Adjacency: TypeAlias = Tensor | SparseTensor
+
+
+class Edges(NamedTuple):
+    """A checked edge list. Its tensors may be the caller's own: never write to them."""
+
+    index: Tensor
+    weight: Tensor | None
+    num_nodes: int
+
+
+def is_matrix(value: object) -> bool:
+    """Whether `value` is a sparse matrix, of torch or of torch_sparse."""
+    if isinstance(value, Tensor):
+        return value.layout != torch.strided
+    return isinstance(value, SparseTensor)
+
+
+def matrix_shape(matrix: Adjacency) -> tuple[int, int]:
+    return matrix.size(0), matrix.size(1)
+
+
+def matrix_entries(matrix: Adjacency, name: str) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Returns the rows, columns and values of a sparse matrix."""
+    if not isinstance(matrix, Tensor):
+        return matrix.coo()
+    if matrix.dim() - matrix.dense_dim() != 2:
+        raise ValueError(
+            f"A sparse '{name}' must have two sparse dimensions, but has shape "
+            f"{list(matrix.shape)}. Batch graphs with PyG's DataLoader."
+        )
+    # Not `to_sparse_coo`: it trusts a CSR matrix to be sorted, and loses dense dimensions' grads.
+    if matrix.layout == torch.sparse_csr:
+        col = matrix.col_indices()
+        row = torch.repeat_interleave(matrix.crow_indices().diff(), output_size=len(col))
+        return row, col, matrix.values()
+    if matrix.layout == torch.sparse_csc:
+        col, row, values = matrix_entries(matrix.transpose(0, 1), name)
+        return row, col, values
+    matrix = matrix.to_sparse_coo().coalesce()
+    return matrix.indices()[0], matrix.indices()[1], matrix.values()
+
+
+def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Returns a plain `[2, E]` index and its values, checking types and shapes only.
+
+    A sparse matrix is PyG's `adj_t`: its rows are targets and its columns are sources.
+    """
+    if is_matrix(edge_index):
+        if edge_weight is not None:
+            raise ValueError(
+                "'edge_weight' cannot go with a sparse matrix, which has its own order of edges. "
+                "Store the weights as the matrix's values."
+            )
+        target, source, values = matrix_entries(edge_index, "edge_index")
+        return torch.stack([source, target]), values
+    if not isinstance(edge_index, Tensor):
+        raise TypeError(
+            f"'edge_index' must be a tensor or a sparse matrix, but is a "
+            f"{type(edge_index).__name__}. Convert it with torch.as_tensor."
+        )
+    if isinstance(edge_index, EdgeIndex):
+        edge_index = edge_index.as_tensor()
+    if edge_index.dim() != 2 or edge_index.size(0) != 2:
+        raise ValueError(
+            f"'edge_index' must have shape [2, num_edges], but has {list(edge_index.shape)}. "
+            "Transpose a list of pairs, or call to_sparse() on a dense adjacency matrix."
+        )
+    if edge_index.dtype not in (torch.int32, torch.int64):
+        raise TypeError(
+            f"'edge_index' must be int64 or int32, but is {edge_index.dtype}. Call long() on it."
+        )
+    if edge_weight is not None:
+        check_per_edge("edge_weight", edge_weight, edge_index, dims=1)
+    return edge_index, edge_weight
+
+
+def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) -> None:
+    if not isinstance(values, Tensor):
+        raise TypeError(
+            f"'{name}' must be a tensor, but is a {type(values).__name__}. "
+            "Convert it with torch.as_tensor."
+        )
+    if values.dim() != dims:
+        raise ValueError(
+            f"'{name}' must have shape {'[num_edges]' if dims == 1 else '[num_edges, heads]'}, "
+            f"but has {list(values.shape)}. Pass one weight per edge as 'edge_weight' and "
+            "SERWTransform's weights as 'edge_serw'; edge features are not supported."
+        )
+    if values.size(0) != edge_index.size(1):
+        raise ValueError(
+            f"'{name}' has {values.size(0)} rows but 'edge_index' has {edge_index.size(1)} edges. "
+            f"Compute '{name}' after every transform that changes edges."
+        )
+    check_same_device(name, values.device, "edge_index", edge_index.device)
+
+
+def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:
+    if device != expected:
+        raise ValueError(
+            f"'{name}' is on {device} but '{other}' is on {expected}. Move them to one device."
+        )
+
+
+def check_node_ids(ids: Tensor, num_nodes: int) -> None:
+    if ids.numel() == 0:
+        return
+    lowest, highest = map(int, torch.aminmax(ids))
+    if lowest < 0 or highest >= num_nodes:
+        raise IndexError(
+            f"'edge_index' names node {lowest if lowest < 0 else highest}, but there are "
+            f"{num_nodes} nodes. Number the nodes from 0, and give every node a row."
+        )
+
+
+def check_weights(weight: Tensor) -> None:
+    if weight.numel() == 0:
+        return
+    lowest, highest = map(float, torch.aminmax(weight.detach()))
+    if not 0 <= lowest <= highest < torch.inf:
+        raise ValueError(
+            "'edge_weight' must be finite and non-negative, but holds "
+            f"{highest if lowest >= 0 else lowest}. Remove or clamp those edges."
+        )
+
+
+def count_nodes(edge_index: Adjacency, num_nodes: int | None) -> int:
+    """The given node count, checked against a matrix's shape, or else the count implied."""
+    if num_nodes is not None:
+        check_count("num_nodes", num_nodes, minimum=0)
+    if is_matrix(edge_index):
+        shape = matrix_shape(edge_index)
+        num_nodes = shape[0] if num_nodes is None else num_nodes
+        check_matrix_shape(edge_index, (num_nodes, num_nodes))
+    elif num_nodes is None and isinstance(edge_index, EdgeIndex):
+        num_nodes = max(edge_index.get_sparse_size())
+    elif num_nodes is None:
+        num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+    return int(num_nodes)
+
+
+def check_matrix_shape(matrix: Adjacency, shape: tuple[int, int]) -> None:
+    if matrix_shape(matrix) != shape:
+        raise ValueError(
+            f"The sparse 'edge_index' has shape {list(matrix_shape(matrix))}, but the nodes call "
+            f"for {list(shape)}. Give it one row per target and one column per source."
+        )
+
+
+def read_edges(
+    edge_index: Adjacency, edge_weight: Tensor | None = None, num_nodes: int | None = None
+) -> Edges:
+    """Reads a graph on one set of nodes, with one finite, non-negative weight per edge or none."""
+    index, weight = unpack(edge_index, edge_weight)
+    num_nodes = count_nodes(edge_index, num_nodes)
+    check_fits_index(num_nodes, index.size(1))
+    check_node_ids(index, num_nodes)
+    if weight is not None:
+        check_per_edge("edge_weight", weight, index, dims=1)
+        check_weights(weight)
+    return Edges(index, weight, num_nodes)

@@ -1,0 +1,54 @@
+"""The symmetric adjacency matrix of any graph, and its connected components."""
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from pyg_mer.sparse.adjacency import Edges
+from pyg_mer.sparse.matrix import SparseMatrix
+
+
+def undirected_adjacency(
+    edges: Edges, dtype: torch.dtype, *, keep_loops: bool = False
+) -> SparseMatrix:
+    """`max(A, A^T)`, where parallel edges add up in `A`. Edges of weight 0 are left out."""
+    size = edges.num_nodes
+    source, target = edges.index
+    weight = (
+        torch.ones_like(source, dtype=dtype) if edges.weight is None else edges.weight.to(dtype)
+    )
+    key, weight = _merge(source.long().add(target, alpha=size), weight, "sum")
+    row, col = key // size, key % size
+    mirrored, order = (col * size + row).sort()
+    if torch.equal(mirrored, key):  # Usual, and saves sorting twice as many keys.
+        weight = torch.maximum(weight, weight[order])
+    else:
+        key, weight = _merge(torch.cat([key, mirrored]), torch.cat([weight, weight[order]]), "amax")
+        row, col = key // size, key % size
+    del key, mirrored, order
+    kept = (weight > 0) if keep_loops else (weight > 0) & (row != col)
+    if not kept.all():
+        row, col, weight = row[kept], col[kept], weight[kept]
+    return SparseMatrix.from_entries(row, col, weight, (size, size))
+
+
+def _merge(key: Tensor, weight: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
+    key, order = key.sort(stable=True)
+    key, slot = key.unique_consecutive(return_inverse=True)
+    return key, weight.new_zeros(len(key)).scatter_reduce_(0, slot, weight[order], reduce)
+
+
+def to_scipy(matrix: SparseMatrix) -> scipy.sparse.csr_array:
+    """A copy on the CPU."""
+    ptr, col, _ = matrix.pattern.by_row
+    arrays = tuple(tensor.numpy(force=True) for tensor in (matrix.values, col, ptr))
+    return scipy.sparse.csr_array(arrays, shape=matrix.shape, copy=True)
+
+
+def connected_components(adjacency: SparseMatrix) -> tuple[int, Tensor]:
+    """The number of components of a symmetric matrix without zero entries, and each node's."""
+    # On a symmetric matrix the strong components are the same, and SciPy transposes nothing.
+    count, component = scipy.sparse.csgraph.connected_components(
+        to_scipy(adjacency), connection="strong"
+    )
+    return count, torch.from_numpy(component).to(adjacency.device, torch.int64)

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Runs a test once on every kind of device present."""
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def data_root():
+    root = os.environ.get("PYG_MER_DATA")
+    if not root:
+        pytest.skip("set PYG_MER_DATA to a folder that holds the data sets")
+    return Path(root)
