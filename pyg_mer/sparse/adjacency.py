@@ -17,8 +17,8 @@ Adjacency: TypeAlias = Tensor | SparseTensor
 class Edges(NamedTuple):
     """A checked edge list. Its tensors may be the caller's own: never write to them."""
 
-    index: Tensor
-    weight: Tensor | None
+    edge_index: Tensor
+    edge_weight: Tensor | None
     num_nodes: int
 
 

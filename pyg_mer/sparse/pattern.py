@@ -20,7 +20,7 @@ class Compressed(NamedTuple):
     """Entries grouped by one axis: group `i` holds positions `ptr[i]` to `ptr[i + 1]`."""
 
     ptr: Tensor
-    index: Tensor  # each entry's place on the other axis
+    other: Tensor  # each entry's place on the other axis
     order: Tensor  # each entry's position before it was grouped
 
 
@@ -69,7 +69,7 @@ class Pattern:
     @property
     def col(self) -> Tensor:
         """Each entry's column, as int32."""
-        return self.by_row.index
+        return self.by_row.other
 
     def sort(self, values: Tensor) -> Tensor:
         """Moves `values[..., E]` from the order of the given entries to the sorted order."""

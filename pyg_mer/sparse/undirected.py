@@ -13,9 +13,11 @@ def undirected_adjacency(
 ) -> SparseMatrix:
     """`max(A, A^T)`, where parallel edges add up in `A`. Edges of weight 0 are left out."""
     size = edges.num_nodes
-    source, target = edges.index
+    source, target = edges.edge_index
     weight = (
-        torch.ones_like(source, dtype=dtype) if edges.weight is None else edges.weight.to(dtype)
+        torch.ones_like(source, dtype=dtype)
+        if edges.edge_weight is None
+        else edges.edge_weight.to(dtype)
     )
     key, weight = _merge(source.long().add(target, alpha=size), weight, "sum")
     row, col = key // size, key % size
