@@ -42,14 +42,15 @@ def matrix_entries(matrix: Adjacency, name: str) -> tuple[Tensor, Tensor, Tensor
             f"A sparse '{name}' must have two sparse dimensions, but has shape "
             f"{list(matrix.shape)}. Batch graphs with PyG's DataLoader."
         )
-    # Not `to_sparse_coo`: it trusts a CSR matrix to be sorted, and loses dense dimensions' grads.
+    # Reading compressed layouts directly saves a sort, and keeps their order of entries.
     if matrix.layout == torch.sparse_csr:
         col = matrix.col_indices()
         row = torch.repeat_interleave(matrix.crow_indices().diff(), output_size=len(col))
         return row, col, matrix.values()
     if matrix.layout == torch.sparse_csc:
-        col, row, values = matrix_entries(matrix.transpose(0, 1), name)
-        return row, col, values
+        row = matrix.row_indices()
+        col = torch.repeat_interleave(matrix.ccol_indices().diff(), output_size=len(row))
+        return row, col, matrix.values()
     matrix = matrix.to_sparse_coo().coalesce()
     return matrix.indices()[0], matrix.indices()[1], matrix.values()
 
@@ -67,11 +68,7 @@ def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, T
             )
         target, source, values = matrix_entries(edge_index, "edge_index")
         return torch.stack([source, target]), values
-    if not isinstance(edge_index, Tensor):
-        raise TypeError(
-            f"'edge_index' must be a tensor or a sparse matrix, but is a "
-            f"{type(edge_index).__name__}. Convert it with torch.as_tensor."
-        )
+    check_is_tensor("edge_index", edge_index)
     if isinstance(edge_index, EdgeIndex):
         edge_index = edge_index.as_tensor()
     if edge_index.dim() != 2 or edge_index.size(0) != 2:
@@ -88,12 +85,16 @@ def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, T
     return edge_index, edge_weight
 
 
-def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) -> None:
+def check_is_tensor(name: str, values: object) -> None:
     if not isinstance(values, Tensor):
         raise TypeError(
             f"'{name}' must be a tensor, but is a {type(values).__name__}. "
             "Convert it with torch.as_tensor."
         )
+
+
+def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) -> None:
+    check_is_tensor(name, values)
     if values.dim() != dims:
         raise ValueError(
             f"'{name}' must have shape {'[num_edges]' if dims == 1 else '[num_edges, heads]'}, "

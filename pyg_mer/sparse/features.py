@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.sparse.adjacency import is_matrix, matrix_entries, matrix_shape
+from pyg_mer.sparse.adjacency import check_is_tensor, is_matrix, matrix_entries, matrix_shape
 from pyg_mer.sparse.matrix import SparseMatrix
 
 Features: TypeAlias = Tensor | SparseMatrix
@@ -33,10 +33,7 @@ def read_features(x: Tensor | SparseTensor) -> Features:
     if is_matrix(x):
         row, col, values = feature_entries(x)
         return SparseMatrix.from_entries(row, col, _finite_floats(values), matrix_shape(x))
-    if not isinstance(x, Tensor):
-        raise TypeError(
-            f"'x' must be a tensor, but is a {type(x).__name__}. Convert it with torch.as_tensor."
-        )
+    check_is_tensor("x", x)
     if x.dim() != 2:
         raise ValueError(
             f"'x' must have shape [num_nodes, num_features], but has {list(x.shape)}. "

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.sparse.pattern import Compressed, Pattern
-from pyg_mer.sparse.product import product, run_product
+from pyg_mer.sparse.product import EagerProduct, product, run_product
 
 
 def inverse_power(values: Tensor, exponent: float = 1.0) -> Tensor:
@@ -46,6 +46,9 @@ class SparseMatrix:
     def device(self) -> torch.device:
         return self.values.device
 
+    def size(self, dim: int) -> int:
+        return self.shape[dim]
+
     def with_values(self, values: Tensor) -> "SparseMatrix":
         return SparseMatrix(self.pattern, values)
 
@@ -55,6 +58,8 @@ class SparseMatrix:
         return SparseMatrix(self.pattern, self.values, by_col)
 
     def first_heads(self, heads: int) -> "SparseMatrix":
+        if heads == self.values.size(0):
+            return self
         by_col = None if self.values_by_col is None else self.values_by_col[:heads]
         return SparseMatrix(self.pattern, self.values[:heads], by_col)
 
@@ -100,7 +105,8 @@ class SparseMatrix:
         ptr, col, _ = self.pattern.by_row
         needs_grad = torch.is_grad_enabled() and (dense.requires_grad or values.requires_grad)
         if needs_grad or torch.compiler.is_compiling():
-            out = product(operand, values, by_col, ptr, col, *self.pattern.by_col, False, kernel)
+            multiply = product if torch.compiler.is_compiling() else EagerProduct.apply
+            out = multiply(operand, values, by_col, ptr, col, *self.pattern.by_col, False, kernel)
         else:
             out = run_product(ptr, col, values, operand, kernel)
         return out.view(self.shape[0], *dense.shape[1:])

@@ -24,6 +24,16 @@ class Compressed(NamedTuple):
     order: Tensor  # each entry's position before it was grouped
 
 
+def _stable_order(key: Tensor) -> Tensor:
+    # Small mini-batches are too short for torch's radix sort, and NumPy sorts them far faster.
+    # The position in the low bits keeps ties in order.
+    if key.is_cpu and 0 < len(key) < 2**15 and int(key.max()) < 2**48:
+        unique = torch.arange(len(key), device="cpu").add_(key, alpha=2**15)
+        unique.numpy().sort()
+        return unique.bitwise_and_(2**15 - 1)
+    return key.sort(stable=True).indices
+
+
 def _compress(group: Tensor, index: Tensor, order: Tensor, num_groups: int) -> Compressed:
     ptr = torch.zeros(num_groups + 1, dtype=torch.int32, device=group.device)
     ptr[1:] = torch.bincount(group, minlength=num_groups).cumsum(0)
@@ -49,7 +59,7 @@ class Pattern:
         if bool((key[1:] >= key[:-1]).all()):
             order = torch.arange(len(key), device=key.device)
         else:
-            order = key.sort(stable=True).indices
+            order = _stable_order(key)
         return cls(shape, _compress(row, col, order, shape[0]))
 
     @property
@@ -57,7 +67,7 @@ class Pattern:
         """The transposed structure. Its `order` refers to positions in `by_row`."""
         if self._by_col is None:
             with torch.inference_mode(False):
-                order = self.col.sort(stable=True).indices
+                order = _stable_order(self.col)
                 self._by_col = _compress(self.col, self.row, order, self.shape[1])
         return self._by_col
 

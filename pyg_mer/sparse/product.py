@@ -3,6 +3,10 @@
 Being operators keeps them whole under `torch.compile`, `torch.export` and autocast.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -14,19 +18,25 @@ from pyg_mer.sparse import torch_kernel
 KERNELS = ("torch", "triton")
 
 
+@cache
+def _triton_kernel() -> ModuleType | None:
+    return import_module("pyg_mer.sparse.triton_kernel") if find_spec("triton") else None
+
+
 def choose_kernel(name: str, dense: Tensor) -> ModuleType:
-    return torch_kernel
+    """Triton where it is asked for, installed and able; torch's own operators otherwise."""
+    kernel = _triton_kernel() if name == "triton" else None
+    return kernel if kernel is not None and kernel.supports(dense) else torch_kernel
 
 
 def run_product(ptr: Tensor, index: Tensor, values: Tensor, dense: Tensor, kernel: str) -> Tensor:
     """The product outside autograd."""
-    if values.numel() == 0 or dense.numel() == 0:
+    if values.numel() == 0 or dense.numel() == 0 or dense.is_meta:
         return dense.new_zeros(len(ptr) - 1, *dense.shape[1:])
     return choose_kernel(kernel, dense).product(ptr, index, values, dense)
 
 
-@torch.library.custom_op("pyg_mer::product", mutates_args=())
-def product(
+def _product(
     dense: Tensor,
     values: Tensor,
     values_by_col: Tensor | None,
@@ -47,6 +57,9 @@ def product(
     if values_by_col is None:
         values_by_col = values.index_select(1, col_order)
     return run_product(col_ptr, row, values_by_col, dense, kernel)
+
+
+product = torch.library.custom_op("pyg_mer::product", _product, mutates_args=())
 
 
 @torch.library.custom_op("pyg_mer::entry_dots", mutates_args=())
@@ -84,11 +97,15 @@ def _save_product(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(dense if values.requires_grad else None, values, *tensors)
 
 
-def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _product_backward(
+    multiply: Callable[..., Tensor], ctx: Any, grad: Tensor
+) -> tuple[Tensor | None, ...]:
     dense, values, values_by_col, *structure = ctx.saved_tensors
     dense_grad = values_grad = None
     if ctx.needs_input_grad[0]:
-        dense_grad = product(grad, values, values_by_col, *structure, not ctx.transpose, ctx.kernel)
+        dense_grad = multiply(
+            grad, values, values_by_col, *structure, not ctx.transpose, ctx.kernel
+        )
     if ctx.needs_input_grad[1]:
         left, right = (dense, grad) if ctx.transpose else (grad, dense)
         values_grad = entry_dots(left, right, *structure, ctx.kernel).to(values.dtype)
@@ -108,5 +125,19 @@ def _dots_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 entry_dots.register_fake(_new_dots)
-product.register_autograd(_product_backward, setup_context=_save_product)
+product.register_autograd(partial(_product_backward, product), setup_context=_save_product)
 entry_dots.register_autograd(_dots_backward, setup_context=_save_dots)
+
+
+class EagerProduct(torch.autograd.Function):
+    """`product` without the dispatch of a custom operator, which a small graph would notice."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        output = _product(*inputs)
+        _save_product(ctx, inputs, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _product_backward(EagerProduct.apply, ctx, grad)
