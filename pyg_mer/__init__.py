@@ -2,3 +2,4 @@
 
 from pyg_mer.embedding import *  # noqa: F403
 from pyg_mer.propagation import *  # noqa: F403
+from pyg_mer.serw import *  # noqa: F403

@@ -1,0 +1,187 @@
+"""The MER-GCN model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.nn.models.basic_gnn import BasicGNN
+from tqdm import tqdm
+
+from pyg_mer.arguments import check_count, check_probability
+from pyg_mer.serw.conv import SERWConv
+from pyg_mer.serw.features import Dropout
+from pyg_mer.serw.lookup import Graph, Needs, WeightLookup
+from pyg_mer.sparse import Features, SparseMatrix
+
+
+class _SharedWeights(torch.nn.Module):
+    """Finds the weights for all layers. As a module it stays whole when `to_hetero` traces."""
+
+    def __init__(self, needs: Needs) -> None:
+        super().__init__()
+        self.needs = needs
+        self._lookup = WeightLookup()
+
+    def forward(self, x: Features | tuple[Features, Features], *graph: Any) -> SparseMatrix:
+        if not isinstance(x, tuple):
+            return self._lookup(self.needs, x, None, *graph)
+        source, target = x if self.needs.flow == "source_to_target" else x[::-1]
+        return self._lookup(self.needs, source, target.shape[-2], *graph)
+
+
+class MERGCN(BasicGNN):
+    """A stack of `SERWConv` layers (Deng 2021, chapter 4), used like PyG's `GAT`.
+
+    Hidden heads are concatenated and output heads are averaged. The output is logits.
+
+    Args:
+        in_channels: The input width, or -1 to take it from the first input.
+        hidden_channels: The total width of a hidden layer, a multiple of `heads`.
+        num_layers: The number of layers.
+        out_channels: The output width. If None, the last layer is a hidden one.
+        heads: The heads of each hidden layer.
+        output_heads: The heads of the output layer.
+        dropout: The probability of dropping a weight, and a feature between layers.
+        input_dropout: The probability of dropping an input feature. It touches only the
+            non-zeros of a sparse `x`.
+        act: The activation between layers.
+        **kwargs: `norm`, `norm_kwargs`, `jk`, `act_first` and `act_kwargs` as in PyG's `GAT`, and
+            the arguments of `SERWConv`, such as `variant`, `residual` (skip connections),
+            `feature_dropout` and `hops`.
+
+    Example:
+        >>> model = MERGCN(16, 64, num_layers=2, out_channels=7, dropout=0.6)
+        >>> model(torch.randn(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])).shape
+        torch.Size([3, 7])
+    """
+
+    supports_edge_weight = False
+    supports_edge_attr = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        heads: int = 8,
+        output_heads: int = 1,
+        *,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        act: str | Callable[[Tensor], Tensor] | None = "leaky_relu",
+        **kwargs: Any,
+    ) -> None:
+        check_count("hidden_channels", hidden_channels)
+        check_count("num_layers", num_layers)
+        check_count("heads", heads)
+        check_count("output_heads", output_heads)
+        check_probability("dropout", dropout)
+        check_probability("input_dropout", input_dropout)
+        kwargs.update(heads=heads, output_heads=output_heads)
+        super().__init__(
+            in_channels, hidden_channels, num_layers, out_channels, dropout, act, **kwargs
+        )
+        self.dropout = Dropout(dropout)
+        self.input_dropout = Dropout(input_dropout)
+        first, most_heads = self.convs[0], max(conv.heads for conv in self.convs)
+        self._weights = _SharedWeights(
+            Needs(most_heads, first.variant, first.add_self_loops, first.flow)
+        )
+
+    def init_conv(
+        self, in_channels: int, out_channels: int, *, heads: int, output_heads: int, **kwargs: Any
+    ) -> SERWConv:
+        kwargs["dropout"] = self.dropout.p
+        if getattr(self, "_is_conv_to_out", False):
+            return SERWConv(in_channels, out_channels, output_heads, concat=False, **kwargs)
+        if kwargs.get("concat", True):
+            if out_channels % heads:
+                raise ValueError(
+                    f"'hidden_channels' is {out_channels}, which {heads} heads cannot share. "
+                    "Make it a multiple of 'heads'."
+                )
+            out_channels //= heads
+        return SERWConv(in_channels, out_channels, heads, **kwargs)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Graph,
+        edge_weight: Tensor | None = None,
+        edge_serw: Tensor | None = None,
+        batch: Tensor | None = None,
+        batch_size: int | None = None,
+    ) -> Tensor:
+        """Runs the model. The first four arguments are those of `SERWConv`.
+
+        Args:
+            batch: Each node's graph, for normalisation layers that work graph by graph.
+            batch_size: The number of graphs.
+        """
+        x = self.input_dropout(x)
+        matrix = self._weights(x, edge_index, edge_weight, edge_serw)
+        return super().forward(x, matrix, batch=batch, batch_size=batch_size)
+
+    @torch.no_grad()
+    def inference(
+        self,
+        loader: NeighborLoader,
+        device: torch.device | str | None = None,
+        embedding_device: torch.device | str = "cpu",
+        progress_bar: bool = False,
+    ) -> Tensor:
+        """Computes the full-batch output exactly, one layer and one batch of nodes at a time.
+
+        Args:
+            loader: A `NeighborLoader` over all nodes of a graph that has `edge_serw`, with
+                `num_neighbors=[-1] * hops`.
+            device: Where the layers run; by default where the model is.
+            embedding_device: Where each layer's output for all nodes is kept.
+            progress_bar: Show progress.
+        """
+        self._check_inference(loader)
+        device = device or self.convs[0].lin.weight.device
+        x, layers = loader.data.x, []
+        for layer, conv in enumerate(self.convs):
+            parts, nodes = [], []
+            for batch in tqdm(loader, f"Layer {layer + 1}", disable=not progress_bar):
+                inputs = x.index_select(0, batch.n_id.to(x.device)).to(device)
+                out = conv(
+                    inputs, batch.edge_index.to(device), edge_serw=batch.edge_serw.to(device)
+                )
+                parts.append(out[: batch.batch_size].to(embedding_device, copy=True))
+                nodes.append(batch.n_id[: batch.batch_size])
+            x = torch.cat(parts)[torch.cat(nodes).argsort()]
+            if layer < self.num_layers - 1 or self.jk_mode is not None:
+                # A normalisation may take statistics over all nodes, so it sees them at once.
+                x = self._activate(layer, x.to(device)).to(embedding_device)
+            if hasattr(self, "jk"):
+                layers.append(x)
+        if hasattr(self, "jk"):
+            x = self.jk([part.to(device) for part in layers])
+        return self.lin(x.to(device)).to(embedding_device) if hasattr(self, "lin") else x
+
+    def _activate(self, layer: int, x: Tensor) -> Tensor:
+        act = self.act or torch.nn.Identity()
+        return self.norms[layer](act(x)) if self.act_first else act(self.norms[layer](x))
+
+    def _check_inference(self, loader: NeighborLoader) -> None:
+        if self.training:
+            raise ValueError("The model is in training mode. Call eval() before inference().")
+        if "edge_serw" not in loader.data:
+            raise ValueError(
+                "The loader's graph has no 'edge_serw'. Apply SERWTransform to the full graph."
+            )
+        fan_out = [-1] * self.convs[0].hops
+        if (
+            loader.node_sampler.num_neighbors.values != fan_out
+            or len(loader.dataset) != loader.data.num_nodes
+            or loader.drop_last
+        ):
+            raise ValueError(
+                "Exact inference needs every neighbour of every node. Create the loader with "
+                f"num_neighbors={fan_out}, and without 'input_nodes' or 'drop_last'."
+            )

@@ -1,0 +1,88 @@
+"""Walk weights on sampled mini-batches."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from pyg_mer.serw.transform import edge_attributes
+from pyg_mer.sparse import inverse_power
+
+# Tiny hand-made trees have the order of a sample too.
+_FEWEST_SAMPLED_EDGES = 32
+
+
+def looks_sampled(edge_index: Tensor, num_nodes: int) -> bool:
+    """Whether edges are sorted by target, and the last nodes only send and are numbered in turn."""
+    source, target = edge_index
+    if len(target) < _FEWEST_SAMPLED_EDGES or target[-1] == num_nodes - 1:
+        return False
+    newest = torch.cat([target[-1:], source]).cummax(0).values
+    in_turn = (newest.diff() <= 1).all() & (newest[-1] == num_nodes - 1)
+    return bool(in_turn & (target.diff() >= 0).all())
+
+
+class SamplingCorrection(BaseTransform):
+    """Rescales a mini-batch's `edge_serw` to make up for the edges that sampling left out.
+
+    Pass it as the `transform` of a `NeighborLoader` with the default, uniform sampling. A node
+    that kept `k` of its `d` incoming edges has their weights multiplied by `d / k`, and always
+    gets its own loop at the true weight. The expected aggregation is then the full graph's.
+
+    It also takes the induced subgraphs of `RandomNodeLoader` and `ClusterLoader`, if the full
+    graph has `data.n_id = torch.arange(data.num_nodes)`. There it restores the size of each
+    aggregation, which stays biased: a node can lose all its neighbours, and clusters are no
+    uniform sample.
+
+    Args:
+        data: The full graph, after `SERWTransform`.
+        attr_name: The name of the weights.
+    """
+
+    def __init__(self, data: Data, attr_name: str = "edge_serw") -> None:
+        if not isinstance(data, Data):
+            raise TypeError(f"'data' must be a Data object, but is a {type(data).__name__}.")
+        if attr_name not in data:
+            raise ValueError(f"'data' has no {attr_name!r}. Apply SERWTransform to it first.")
+        self.data = data
+        self.attr_name = attr_name
+        source, target = data.edge_index.long()
+        loops = (source == target).nonzero().flatten()
+        self.degree = target.bincount(minlength=data.num_nodes)
+        self.num_loops = target[loops].bincount(minlength=data.num_nodes)
+        self.loops = loops[target[loops].argsort(stable=True)]
+        self.first_loop = self.num_loops.cumsum(0) - self.num_loops
+
+    def forward(self, batch: Data) -> Data:
+        if "n_id" not in batch:
+            raise ValueError(
+                "The batch has no 'n_id'. Set data.n_id = torch.arange(data.num_nodes) before "
+                "creating the loader."
+            )
+        source, target = batch.edge_index
+        nodes, between = batch.n_id.to(self.degree.device), source != target
+        weights = batch[self.attr_name]
+        if "e_id" in batch:  # A loop was one of the draws, so it counts on both sides.
+            degree, drawn = self.degree[nodes], target
+        else:
+            degree, drawn = self.degree[nodes] - self.num_loops[nodes], target[between]
+        kept = drawn.bincount(minlength=len(nodes)).to(weights)
+        scale = (degree.to(weights) * inverse_power(kept))[target].where(between, 1)
+        batch[self.attr_name] = weights * scale[:, None]
+        if "e_id" in batch:
+            self._replace_loops(batch, nodes, between)
+        return batch
+
+    def _replace_loops(self, batch: Data, nodes: Tensor, between: Tensor) -> None:
+        """Swaps the loops that happened to be drawn for those of all the batch's nodes."""
+        counts = self.num_loops[nodes]
+        owner = torch.repeat_interleave(counts)
+        rank = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+        loops = self.loops[self.first_loop[nodes][owner] + rank]
+        added = {key: self.data[key][loops] for key in edge_attributes(self.data._store)}
+        for key, values in {"e_id": loops, **added}.items():
+            batch[key] = torch.cat([batch[key][between], values.to(batch[key].device)])
+        new_edges = owner.to(batch.edge_index).expand(2, -1)
+        batch.edge_index = torch.cat([batch.edge_index[:, between], new_edges], dim=1)
+        # The edges are no longer in the order of hops, so trimming by these counts would be wrong.
+        batch.num_sampled_edges = None

@@ -1,0 +1,77 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
+
+from pyg_mer import MERGCN, serw_norm
+from tests.graphs import random_graph
+from tests.serw.oracle import layer_output, walk_matrices
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_output_equals_the_dense_oracle_and_weights_are_derived_once(residual, device, derivations):
+    index, weight = random_graph("loops", device=device)
+    model = MERGCN(4, 8, 3, 5, heads=4, output_heads=6, residual=residual).to(device).double()
+    assert [(conv.heads, conv.concat) for conv in model.convs] == [(4, True), (4, True), (6, False)]
+    hidden = x = torch.randn(12, 4, dtype=torch.float64, device=device)
+    matrices = walk_matrices(index, weight, 12, 6)
+    for conv in model.convs:
+        expected = layer_output(conv, hidden, matrices[: conv.heads])
+        hidden = F.leaky_relu(expected)
+    assert_close(model(x, index, weight.requires_grad_()).cpu(), expected)
+    assert len(derivations) == 1
+    looped, edge_serw = serw_norm(index, weight, heads=6)
+    assert_close(model(x, looped, edge_serw=edge_serw).cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "width"),
+    [({}, 16), ({"out_channels": 3, "jk": "cat"}, 3), ({"num_layers": 1, "out_channels": 3}, 3)],
+)
+def test_widths_follow_pygs_models(options, width):
+    model = MERGCN(-1, 16, **{"num_layers": 2, **options})
+    assert model(torch.randn(12, 4), random_graph("directed")[0]).shape == (12, width)
+    assert repr(model) == f"MERGCN(-1, {width}, num_layers={model.num_layers})"
+
+
+def test_normalisation_keeps_the_graphs_of_a_batch_apart():
+    model = MERGCN(4, 8, 2, 3, norm="instance_norm")
+    graphs = [
+        Data(torch.randn(12, 4) + seed, random_graph("directed", seed=seed)[0]) for seed in (0, 5)
+    ]
+    batch = Batch.from_data_list(graphs)
+    alone = torch.cat([model(data.x, data.edge_index) for data in graphs])
+    assert_close(model(batch.x, batch.edge_index, batch=batch.batch), alone, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_input_dropout_touches_only_the_non_zeros(layout, device):
+    dense = (torch.rand(200, 300, device=device) < 0.05).float()
+    x, index = dense.to_sparse(layout=layout), torch.randint(200, (2, 400), device=device)
+    model, seen = MERGCN(300, 8, 2, 3, input_dropout=0.75).to(device), []
+    model.convs[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model(x, index)
+    assert len(seen[0].values) == dense.sum()
+    assert seen[0].values.unique().tolist() == [0, 4]
+    assert seen[0].values.mean().item() == pytest.approx(1, abs=0.1)
+    assert_close(x.to_dense(), dense)
+    assert_close(model.eval()(x, index), model(dense, index))
+
+
+def test_a_state_dict_holds_parameters_only_and_loads_safely(tmp_path):
+    x, (index, _) = torch.randn(12, 4), random_graph("directed")
+    model, fresh = MERGCN(4, 8, 2, 3, residual=True), MERGCN(-1, 8, 2, 3, residual=True)
+    expected = model(x, index)
+    # Stored models depend on these names.
+    assert set(model.state_dict()) == {
+        f"convs.{layer}.{name}" for layer in (0, 1) for name in ("lin.weight", "res.weight", "bias")
+    }
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    fresh.load_state_dict(torch.load(tmp_path / "model.pt", weights_only=True))
+    assert_close(fresh(x, index), expected)
+
+
+def test_hidden_width_must_suit_the_heads():
+    with pytest.raises(ValueError, match="multiple of 'heads'"):
+        MERGCN(4, 10, 2, 3)

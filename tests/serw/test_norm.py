@@ -1,0 +1,182 @@
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch_geometric.utils import to_undirected
+
+from pyg_mer import entropy_rate, serw_norm
+from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
+from tests.serw.oracle import VARIANTS, walk_matrices, walk_matrix
+
+EDGE = torch.tensor([[0, 1], [1, 0]])
+
+
+def star_with_tail(leaves, tail=0):
+    ends = torch.arange(1, leaves + tail + 1)
+    return to_undirected(torch.stack([torch.where(ends <= leaves, 0, ends - 1), ends]))
+
+
+def maximal(edge_index, weight=None, **options):
+    return serw_norm(
+        edge_index,
+        weight,
+        walk_lengths=[math.inf],
+        variant="unnorm",
+        dtype=torch.float64,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("loops", [True, False])
+@pytest.mark.parametrize("weights", ["none", "positive", "some zero"])
+def test_weights_equal_the_dense_oracle(kind, variant, loops, weights, device):
+    index, weight = random_graph(kind, device=device)
+    if weights == "none":
+        weight = None
+    elif weights == "some zero":
+        weight = weight * ((weight > 0.4) | (index[0] == index[1]))
+        weight[:2] *= index[0, :2] == index[1, :2]
+    out_index, out = serw_norm(
+        index, weight, 12, heads=5, variant=variant, add_self_loops=loops, dtype=torch.float64
+    )
+    assert torch.equal(out_index[:, : index.size(1)], index)
+    assert_close(
+        dense_adjacency(out_index, out, 12), walk_matrices(index, weight, 12, 5, variant, loops)
+    )
+
+
+def test_figure_4_1():
+    index = torch.tensor([[0, 0, 0, 1, 1, 1, 2, 2, 3], [1, 2, 3, 4, 5, 6, 7, 8, 9]])
+    _, out = serw_norm(
+        index, heads=2, variant="unnorm", add_self_loops=False, flow="target_to_source"
+    )
+    assert_close(out[:3].T, torch.tensor([[1 / 3, 1 / 3, 1 / 3], [1 / 2, 1 / 3, 1 / 6]]))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_weights(name):
+    index, weight = random_graph("duplicated")
+    out = serw_norm(*in_format(name, index, weight, 12), 12, heads=3)
+    assert_close(dense_adjacency(*out, 12), walk_matrices(index, weight, 12, 3))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_parallel_edges_share_in_proportion(variant):
+    index = torch.tensor([[0, 0, 1, 2], [1, 1, 0, 1]])
+    _, out = serw_norm(index, torch.tensor([1.0, 3.0, 9.0, 1.0]), heads=3, variant=variant)
+    assert_close(out[1], 3 * out[0])
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_weights_do_not_depend_on_the_rest_of_the_batch(variant):
+    small, _ = random_graph("undirected")
+    options = {"walk_lengths": [0, 19, 400], "variant": variant}
+    _, alone = serw_norm(small, **options)
+    _, together = serw_norm(torch.cat([small, star_with_tail(10_000) + 12], dim=1), **options)
+    assert together.isfinite().all()
+    assert_close(together[: small.size(1)], alone[: small.size(1)])
+
+
+def test_explicit_lengths_pick_heads():
+    index, weight = random_graph("directed")
+    _, picked = serw_norm(index, weight, walk_lengths=[4, 0, 4])
+    assert_close(picked, serw_norm(index, weight, heads=5)[1][:, [4, 0, 4]])
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("kind", ["directed", "duplicated"])
+def test_gradients_to_raw_weights(variant, kind):
+    index, weight = random_graph(kind)
+
+    def weights(weight):
+        return serw_norm(index, weight, 13, heads=3, variant=variant)[1]
+
+    assert torch.autograd.gradcheck(weights, weight.requires_grad_(), fast_mode=True)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_gradients_stay_finite_at_zero_weights_and_dead_ends(variant):
+    index, weight = random_graph("directed", num_edges=14)
+    weight[::3] = 0
+    _, out = serw_norm(
+        index, weight.requires_grad_(), heads=4, variant=variant, add_self_loops=False
+    )
+    out.square().sum().backward()
+    assert weight.grad.isfinite().all()
+
+
+def test_maximal_walk_is_the_limit_in_each_component(device):
+    index, weight = random_graph("disconnected", device=device)
+    limit = serw_norm(index, weight, walk_lengths=[2000], variant="unnorm")[1]
+    assert_close(maximal(index, weight)[1], limit)
+
+
+def test_maximal_walk_is_right_where_the_eigenvector_underflows():
+    index = star_with_tail(400, tail=300)
+    limit = serw_norm(index, walk_lengths=[1500], variant="unnorm", dtype=torch.float64)[1]
+    assert_close(maximal(index)[1], limit)
+
+
+def test_maximal_walk_on_a_bipartite_graph_is_equation_4_6():
+    index = star_with_tail(3, tail=4)
+    adjacency = dense_adjacency(index, None, 8)
+    values, vectors = torch.linalg.eigh(adjacency)
+    leading = vectors[:, -1]
+    expected = adjacency * leading / (values[-1] * leading[:, None])
+    assert_close(dense_adjacency(*maximal(index, add_self_loops=False), 8)[0], expected)
+
+
+def test_entropy_rate_equals_appendix_b(device):
+    index, weight = random_graph("undirected", device=device)
+    expected = []
+    for length in range(4):
+        transitions = walk_matrix(dense_adjacency(index, weight, 12), length, "unnorm")
+        stationary = transitions.matrix_power(4096)[0]
+        expected.append(-(stationary[:, None] * transitions.xlogy(transitions)).sum())
+    rates = entropy_rate(index, weight, heads=4, add_self_loops=False)
+    assert_close(rates.cpu(), torch.stack(expected))
+
+
+def test_no_walk_has_a_higher_rate_than_the_maximal_one():
+    index = star_with_tail(5, tail=4)
+    rates = entropy_rate(index, walk_lengths=[0, 1, 2, 5, math.inf])
+    adjacency = dense_adjacency(index, None, 10) + torch.eye(10)
+    assert_close(rates[-1], torch.linalg.eigvalsh(adjacency)[-1].log())
+    assert (rates[:-1] < rates[-1]).all()
+
+
+def test_components_count_by_their_nodes():
+    triangle = to_undirected(torch.tensor([[0, 1, 2], [1, 2, 0]]))
+    rate = entropy_rate(torch.cat([triangle, EDGE + 3], dim=1), num_nodes=6, heads=1)
+    assert rate.item() == pytest.approx((3 * math.log(3) + 2 * math.log(2)) / 6)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({}, TypeError, "'heads'"),
+        ({"heads": 0}, ValueError, "at least 1"),
+        ({"heads": 1, "variant": "gcn"}, ValueError, "'unnorm', 'sym', 'rw'"),
+        ({"heads": 1, "flow": "up"}, ValueError, "'flow'"),
+        ({"heads": 1, "dtype": torch.long}, TypeError, "floating"),
+        ({"walk_lengths": [1.5]}, ValueError, "non-negative integers"),
+        ({"walk_lengths": [0], "heads": 2}, ValueError, "one of them"),
+        ({"walk_lengths": [math.inf]}, ValueError, "'unnorm' only"),
+        ({"heads": 1, "num_nodes": 2**31}, ValueError, "too large"),
+    ],
+)
+def test_bad_options_are_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        serw_norm(EDGE, **options)
+
+
+def test_maximal_walk_and_rate_refuse_what_they_cannot_define():
+    with pytest.raises(ValueError, match="undirected"):
+        maximal(EDGE[:, :1])
+    with pytest.raises(ValueError, match="undirected"):
+        entropy_rate(EDGE, torch.tensor([1.0, 2.0]), heads=1)
+    with pytest.raises(ValueError, match="no gradient"):
+        maximal(EDGE, torch.ones(2, requires_grad=True))

@@ -1,0 +1,66 @@
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
+from tests.graphs import FORMATS, in_format, random_graph
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_it_equals_the_plain_graph_and_owns_its_copies(name, device):
+    index, weight = random_graph("duplicated", device=device)
+    conv, x = SERWConv(4, 2, heads=3).to(device), torch.randn(12, 4, device=device)
+    expected = conv(x, index, weight)
+    looped, edge_serw = serw_norm(index, weight, heads=4)
+    derived = PreparedGraph(*in_format(name, index, weight, 12), heads=4)
+    graph, beside = in_format(name, looped, edge_serw, 12)
+    given = PreparedGraph(graph, edge_serw=beside)
+    for tensor in (index, weight, looped, edge_serw):
+        tensor.zero_()
+    for graph in (derived, given, copy.deepcopy(derived).to("cpu").to(device)):
+        assert_close(conv(x, graph), expected)
+
+
+def test_a_training_step_reads_no_value_on_the_host():
+    # Meta tensors have no values, so any read raises.
+    graph = PreparedGraph(random_graph("directed")[0], heads=8).to("meta")
+    model = MERGCN(4, 8, 2, 3, dropout=0.5, input_dropout=0.5, residual=True, hops=2).to("meta")
+    model(torch.empty(12, 4, device="meta"), graph).sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kernel", ["torch", "triton"])
+def test_a_step_can_be_captured_in_a_cuda_graph(kernel):
+    graph = PreparedGraph(random_graph("directed", device="cuda")[0], heads=8)
+    model, x = MERGCN(4, 8, 2, 3, kernel=kernel).cuda(), torch.randn(12, 4, device="cuda")
+
+    def step():
+        return torch.autograd.grad(model(x, graph).square().sum(), list(model.parameters()))
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(recording := torch.cuda.CUDAGraph()):
+        replayed = step()
+    x.normal_()
+    recording.replay()
+    assert_close(replayed, step())
+
+
+def test_a_mismatch_is_refused():
+    index, weight = random_graph("directed")
+    graph, x = PreparedGraph(index, heads=2), torch.randn(12, 4)
+    for conv, arguments, message in [
+        (SERWConv(4, 2, heads=3), (x, graph), "2 heads, but 3"),
+        (SERWConv(4, 2), (x[:5], graph), "12 nodes"),
+        (SERWConv(4, 2), (x, graph, weight), "its own weights"),
+        (SERWConv(4, 2), (x, graph.to("meta")), "one device"),
+        (SERWConv(4, 2, flow="target_to_source"), (x, graph), "flow="),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            conv(*arguments)
+    with pytest.raises(ValueError, match="no gradient"):
+        PreparedGraph(index, weight.requires_grad_(), heads=2)

@@ -1,0 +1,157 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch_geometric.transforms as T
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
+from torch_geometric.typing import WITH_TORCH_SPARSE
+
+from pyg_mer import SERWConv, SERWTransform
+from tests.graphs import dense_adjacency, random_graph
+from tests.serw.oracle import walk_matrices
+
+
+def graph(kind="undirected", seed=0, **attributes):
+    index, weight = random_graph(kind, seed=seed)
+    return Data(torch.randn(12, 4), index, edge_weight=weight.float(), **attributes)
+
+
+def test_weights_are_stored_and_the_input_is_untouched(device):
+    data = graph("loops").to(device)
+    before = data.clone()
+    out = SERWTransform(3, "sym")(data)
+    expected = walk_matrices(data.edge_index, data.edge_weight, 12, 3, "sym")
+    assert_close(dense_adjacency(out.edge_index, out.edge_serw, 12).float(), expected.float())
+    assert_close(data.to_dict(), before.to_dict())
+
+
+def test_weights_are_an_edge_attribute_when_nodes_and_edges_are_as_many():
+    ring = torch.tensor([[0, 1, 2], [1, 2, 0]])
+    data = SERWTransform(2, add_self_loops=False)(Data(torch.randn(3, 2), ring))
+    assert data.is_edge_attr("edge_serw")
+    assert not data.is_node_attr("edge_serw")
+    with pytest.raises(ValueError, match="name with 'edge'"):
+        SERWTransform(2, attr_name="serw")
+
+
+def test_every_edge_attribute_is_padded_and_labels_are_not():
+    data = graph()
+    edges = data.num_edges
+    data.edge_attr, data.distance = torch.zeros(edges, 2), np.zeros(edges)
+    data.edge_type, data.edge_name = torch.zeros(edges, dtype=torch.long), ["road"] * edges
+    data.edge_label, data.edge_label_index = torch.ones(edges), data.edge_index
+    with pytest.raises(ValueError, match=r"fill_value=\{'edge_(type|name)'"):
+        SERWTransform(2)(data)
+    assert len(data.edge_attr) == len(data.edge_weight) == edges
+
+    out = SERWTransform(2, fill_value={"edge_type": 7, "edge_name": "loop"})(data)
+    assert out.edge_type.tolist() == [0] * edges + [7] * 12
+    assert out.edge_name[edges:] == ["loop"] * 12
+    assert out.distance[edges:].tolist() == out.edge_weight[edges:].tolist() == [1] * 12
+    assert out.edge_attr[edges:].tolist() == [[1, 1]] * 12
+    assert len(out.edge_label) == out.edge_label_index.size(1) == edges
+
+
+def test_a_graph_label_is_not_taken_for_the_only_edges():
+    data = Data(
+        torch.randn(2, 1), torch.tensor([[0], [1]]), y=torch.tensor([3]), mass=torch.ones(1)
+    )
+    out = SERWTransform(1)(data)
+    assert out.y.tolist() == [3]
+    assert out.mass.tolist() == [1]
+
+
+def test_twice_equals_once():
+    transform = SERWTransform(3, fill_value=0)
+    once = transform(graph("loops"))
+    assert_close(transform(once).to_dict(), once.to_dict())
+
+
+def test_a_batch_equals_its_graphs():
+    graphs, transform = [graph(seed=seed) for seed in range(3)], SERWTransform(3)
+    batch = Batch.from_data_list(graphs, follow_batch=["x"])
+    batch.note = torch.tensor(5)
+    out = transform(batch)
+    assert out.note == 5
+    assert torch.equal(out.x_batch, batch.x_batch)
+    for part, alone in zip(out.to_data_list(), graphs, strict=True):
+        assert_close(part.to_dict(), transform(alone).to_dict())
+
+
+def test_relations_within_a_node_type_get_weights():
+    data, plain = HeteroData(), graph()
+    data["a"].x, data["b"].x = plain.x, plain.x
+    data["a", "near", "a"].update(
+        {"edge_index": plain.edge_index, "edge_weight": plain.edge_weight}
+    )
+    data["a", "to", "b"].edge_index = plain.edge_index
+    out = SERWTransform(2)(data)
+    assert_close(out["near"].edge_serw, SERWTransform(2)(plain).edge_serw)
+    assert list(out["to"]) == ["edge_index"]
+
+
+def test_repr_tells_every_option_apart():
+    changes = [
+        {},
+        {"heads": 3},
+        {"variant": "sym"},
+        {"add_self_loops": False},
+        {"attr_name": "edge_walks"},
+        {"flow": "target_to_source"},
+        {"walk_lengths": [0, math.inf]},
+        {"fill_value": 0},
+        {"dtype": torch.float64},
+    ]
+    texts = {repr(SERWTransform(**{"heads": 2, "variant": "unnorm", **each})) for each in changes}
+    assert len(texts) == len(changes)
+
+
+def test_a_processed_data_set_loads_safely(tmp_path):
+    data = SERWTransform(3)(graph())
+    InMemoryDataset.save([data], str(tmp_path / "data.pt"))
+    with torch.serialization.safe_globals([Data]):
+        stored, *_ = torch.load(tmp_path / "data.pt", weights_only=True)
+    assert_close(stored, data.to_dict())
+
+
+def test_flow_matters_even_on_an_undirected_graph():
+    data, flow = graph(), "target_to_source"
+    conv = SERWConv(4, 2, heads=3, flow=flow)
+    right, wrong = SERWTransform(3, flow=flow)(data), SERWTransform(3)(data)
+    expected = conv(data.x, data.edge_index, data.edge_weight)
+    assert_close(conv(data.x, right.edge_index, edge_serw=right.edge_serw), expected)
+    assert not torch.allclose(conv(data.x, wrong.edge_index, edge_serw=wrong.edge_serw), expected)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, *[None] * WITH_TORCH_SPARSE])
+def test_weights_travel_as_the_values_of_adj_t(layout):
+    data, conv = graph("directed"), SERWConv(4, 2, heads=3)
+    out = T.Compose([SERWTransform(3), T.ToSparseTensor(attr="edge_serw", layout=layout)])(data)
+    assert_close(conv(out.x, out.adj_t), conv(data.x, data.edge_index, data.edge_weight))
+    with pytest.raises(ValueError, match="SERWTransform first"):
+        SERWTransform(3)(out)
+
+
+@pytest.mark.parametrize(
+    ("later", "kind"),
+    [
+        (T.GCNNorm(), "loops"),
+        (lambda data: data.clone().coalesce(), "duplicated"),
+        (T.ToUndirected(), "directed"),
+        (lambda data: T.RandomLinkSplit()(data)[0], "directed"),
+    ],
+)
+def test_a_later_change_of_edges_is_caught_or_cured_by_transforming_last(later, kind):
+    transform, conv = SERWTransform(2), SERWConv(4, 2, heads=2)
+    changed = later(transform(graph(kind)))
+    if len(changed.edge_serw) != changed.num_edges:
+        with pytest.raises(ValueError, match="after every transform that changes edges"):
+            conv(changed.x, changed.edge_index, edge_serw=changed.edge_serw)
+        changed.edge_weight = None
+    cured = transform(changed)
+    assert_close(
+        conv(cured.x, cured.edge_index, edge_serw=cured.edge_serw),
+        conv(changed.x, changed.edge_index, changed.edge_weight),
+    )
