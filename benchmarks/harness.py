@@ -110,6 +110,14 @@ def median_seconds(work: Callable[[], Any], device: torch.device, repeats: int =
     return statistics.median(seconds(work, device) for _ in range(repeats))
 
 
+def sample_seconds(work: Callable[[], Any], device: torch.device, total: float) -> list[float]:
+    """The times of as many calls as fill `total` seconds, and of at least one."""
+    times = [seconds(work, device)]
+    while sum(times) < total:
+        times.append(seconds(work, device))
+    return times
+
+
 def peak_mebibytes(work: Callable[[], Any], device: torch.device) -> float:
     """The most tensor memory that a call holds at once, above what was allocated before it."""
     if device.type == "cuda":

@@ -1,0 +1,18 @@
+"""Random graphs of a given size."""
+
+import torch
+from torch import Tensor
+
+
+def random_graph(nodes: int, edges: int, *, hubs: bool = False, seed: int = 0) -> Tensor:
+    """An undirected graph with both directions listed, in no order.
+
+    With `hubs`, one end of each edge follows a power law: the largest degree is about
+    `edges / (2 * nodes ** (1 / 3))`.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    ends = torch.rand(2, edges // 2, generator=generator, dtype=torch.float64)
+    if hubs:
+        ends[0] **= 3
+    pairs = torch.randperm(nodes, generator=generator)[(ends * nodes).long()]
+    return torch.cat([pairs, pairs.flip(0)], dim=1)
