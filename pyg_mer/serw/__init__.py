@@ -1,5 +1,6 @@
 """Graph convolution with weights from sub-maximal entropy-rate random walks."""
 
+from pyg_mer.serw.consistency import consistency_loss
 from pyg_mer.serw.conv import SERWConv
 from pyg_mer.serw.model import MERGCN
 from pyg_mer.serw.norm import entropy_rate, serw_norm
@@ -13,6 +14,7 @@ __all__ = [
     "SERWConv",
     "SERWTransform",
     "SamplingCorrection",
+    "consistency_loss",
     "entropy_rate",
     "serw_norm",
 ]

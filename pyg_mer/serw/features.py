@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
@@ -57,22 +58,31 @@ def dropout(x: Dropped, p: float, training: bool) -> Dropped:
 
 
 def _drop(values: Tensor, p: float) -> Tensor:
-    if not values.is_cpu or p == 1:
+    if not values.is_cpu or p == 1 or torch.compiler.is_compiling():
         return torch.nn.functional.dropout(values, p)
-    # On CPU, uniform numbers are several times cheaper than torch's Bernoulli draws.
-    factor = torch.rand_like(values, dtype=torch.float32).ge_(p).div_(1 - p)
-    return values * factor.to(values.dtype)
+    # torch's CPU generator would take half of a training step. It seeds a far faster one, so
+    # `torch.manual_seed` still decides the result.
+    generator = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
+    bits = generator.random_raw(values.numel() // 2 + 1).view(np.int32)[: values.numel()]
+    kept = torch.from_numpy(bits >= int(p * 2**32) - 2**31).view(torch.uint8).view(values.shape)
+    return values * kept.to(values.dtype).div_(1 - p)
 
 
 class Dropout(torch.nn.Dropout):
-    """Dropout that leaves the zeros of sparse features alone."""
+    """Drops single features, and whole `rows`. It leaves the zeros of sparse features alone."""
 
-    def __init__(self, p: float) -> None:
+    def __init__(self, p: float, rows: float = 0.0) -> None:
         super().__init__(p)
+        self.rows = rows
         self._cache = ContentCache()
 
     def forward(self, x: Adjacency) -> Any:
         features: Any = as_features(x, self._cache)
+        if self.training and self.rows > 0:
+            ones = torch.ones(features.shape[:-1], dtype=features.dtype, device=features.device)
+            kept = _drop(ones, self.rows)
+            sparse = isinstance(features, SparseMatrix)
+            features = features.scaled(kept) if sparse else features * kept[..., None]
         return dropout(features, self.p, self.training)
 
 

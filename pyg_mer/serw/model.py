@@ -46,6 +46,9 @@ class MERGCN(BasicGNN):
         dropout: The probability of dropping a weight, and a feature between layers.
         input_dropout: The probability of dropping an input feature. It touches only the
             non-zeros of a sparse `x`.
+        node_dropout: The probability of dropping all the input features of a node.
+        output_hops: The `hops` of the output layer, where they are cheapest. By default as in
+            the other layers.
         act: The activation between layers.
         **kwargs: `norm`, `norm_kwargs`, `jk`, `act_first` and `act_kwargs` as in PyG's `GAT`, and
             the arguments of `SERWConv`, such as `variant`, `residual` (skip connections),
@@ -71,6 +74,8 @@ class MERGCN(BasicGNN):
         *,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
+        node_dropout: float = 0.0,
+        output_hops: int | None = None,
         act: str | Callable[[Tensor], Tensor] | None = "leaky_relu",
         **kwargs: Any,
     ) -> None:
@@ -80,23 +85,26 @@ class MERGCN(BasicGNN):
         check_count("output_heads", output_heads)
         check_probability("dropout", dropout)
         check_probability("input_dropout", input_dropout)
-        kwargs.update(heads=heads, output_heads=output_heads)
+        check_probability("node_dropout", node_dropout)
+        kwargs.update(output_hops=output_hops, heads=heads, output_heads=output_heads)
         super().__init__(
             in_channels, hidden_channels, num_layers, out_channels, dropout, act, **kwargs
         )
         self.dropout = Dropout(dropout)
-        self.input_dropout = Dropout(input_dropout)
+        self.input_dropout = Dropout(input_dropout, rows=node_dropout)
         first, most_heads = self.convs[0], max(conv.heads for conv in self.convs)
         self._weights = _SharedWeights(
             Needs(most_heads, first.variant, first.add_self_loops, first.flow)
         )
 
-    def init_conv(
-        self, in_channels: int, out_channels: int, *, heads: int, output_heads: int, **kwargs: Any
-    ) -> SERWConv:
+    def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> SERWConv:
+        heads, output_heads, output_hops = map(kwargs.pop, ("heads", "output_heads", "output_hops"))
         kwargs["dropout"] = self.dropout.p
         if getattr(self, "_is_conv_to_out", False):
-            return SERWConv(in_channels, out_channels, output_heads, concat=False, **kwargs)
+            kwargs.update(
+                {"concat": False} | ({} if output_hops is None else {"hops": output_hops})
+            )
+            return SERWConv(in_channels, out_channels, output_heads, **kwargs)
         if kwargs.get("concat", True):
             if out_channels % heads:
                 raise ValueError(
@@ -137,7 +145,7 @@ class MERGCN(BasicGNN):
 
         Args:
             loader: A `NeighborLoader` over all nodes of a graph that has `edge_serw`, with
-                `num_neighbors=[-1] * hops`.
+                `num_neighbors=[-1]`, or one -1 for each hop of the layer that has most.
             device: Where the layers run; by default where the model is.
             embedding_device: Where each layer's output for all nodes is kept.
             progress_bar: Show progress.
@@ -175,7 +183,7 @@ class MERGCN(BasicGNN):
             raise ValueError(
                 "The loader's graph has no 'edge_serw'. Apply SERWTransform to the full graph."
             )
-        fan_out = [-1] * self.convs[0].hops
+        fan_out = [-1] * max(conv.hops for conv in self.convs)
         if (
             loader.node_sampler.num_neighbors.values != fan_out
             or len(loader.dataset) != loader.data.num_nodes

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
-from pyg_mer import MERGCN, serw_norm
+from pyg_mer import MERGCN, consistency_loss, serw_norm
 from tests.graphs import random_graph
 from tests.serw.oracle import layer_output, walk_matrices
 
@@ -75,3 +75,41 @@ def test_a_state_dict_holds_parameters_only_and_loads_safely(tmp_path):
 def test_hidden_width_must_suit_the_heads():
     with pytest.raises(ValueError, match="multiple of 'heads'"):
         MERGCN(4, 10, 2, 3)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_node_dropout_drops_whole_rows(sparse):
+    x, model = torch.ones(2000, 3), MERGCN(3, 8, 2, 3, node_dropout=0.75)
+    dropped = model.input_dropout(x.to_sparse_csr() if sparse else x) @ torch.eye(3)
+    assert dropped.unique(dim=0).tolist() == [[0, 0, 0], [4, 4, 4]]
+    assert dropped.mean().item() == pytest.approx(1, abs=0.15)
+    assert torch.equal(model.eval().input_dropout(x), x)
+
+
+def test_dropout_follows_torchs_seed():
+    model, x, (index, _) = (
+        MERGCN(4, 8, 2, 3, dropout=0.5),
+        torch.randn(12, 4),
+        random_graph("loops"),
+    )
+    outputs = []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        outputs.append(model(x, index))
+    assert torch.equal(outputs[0], outputs[1])
+    assert not torch.allclose(outputs[0], outputs[2])
+
+
+def test_the_output_layer_may_have_hops_of_its_own():
+    assert [conv.hops for conv in MERGCN(4, 8, 3, 3, hops=2).convs] == [2, 2, 2]
+    assert [conv.hops for conv in MERGCN(4, 8, 3, 3, output_hops=5).convs] == [1, 1, 5]
+
+
+def test_consistency_loss_pulls_towards_the_sharpened_teacher():
+    logits = torch.zeros(3, 2, requires_grad=True)
+    teacher = torch.tensor([[0.75, 0.25]] * 3).log().requires_grad_()
+    loss = consistency_loss(logits, teacher)  # Squaring turns 3 : 1 into 9 : 1.
+    assert loss.item() == pytest.approx(2 * 0.4**2)
+    assert torch.autograd.grad(loss, teacher, allow_unused=True) == (None,)
+    with pytest.raises(ValueError, match="same nodes"):
+        consistency_loss(logits, teacher[:1])
