@@ -1,0 +1,65 @@
+"""Neighbour-sampled training beside full-batch training, on Amazon Computers."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
+from torch_geometric.transforms import RandomNodeSplit
+
+from benchmarks import harness
+from benchmarks.mergcn.tasks import accuracy
+from pyg_mer import MERGCN, SamplingCorrection, SERWTransform
+
+WAYS = ["full batch", "sampled, corrected", "sampled, not corrected"]
+STEPS, VALIDATE_EVERY = 240, 12
+
+
+def measure(graph: Data, way: str, seed: int, device: torch.device) -> float:
+    """The test accuracy at the step with the best validation accuracy."""
+    torch.manual_seed(seed)
+    data = RandomNodeSplit(num_val=0.1, num_test=0.8)(graph)
+    full = copy.copy(data).to(device)
+    model = MERGCN(data.num_features, 64, 2, int(data.y.max()) + 1).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    batches = [full]
+    if way != "full batch":
+        batches = NeighborLoader(
+            data,
+            [10, 10],
+            data.train_mask,
+            batch_size=256,
+            shuffle=True,
+            transform=SamplingCorrection(data) if way == "sampled, corrected" else None,
+        )
+    scores = []
+    stream = (batch.to(device) for _ in range(STEPS) for batch in batches)
+    for step, batch in zip(range(1, STEPS + 1), stream, strict=False):
+        nodes = slice(batch.batch_size) if "n_id" in batch else batch.train_mask
+        optimizer.zero_grad()
+        out = model(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
+        F.cross_entropy(out[nodes], batch.y[nodes]).backward()
+        optimizer.step()
+        if step % VALIDATE_EVERY == 0:
+            with torch.no_grad():
+                out = model(full.x, full.edge_index, edge_serw=full.edge_serw)
+            scores.append([accuracy(out[m], full.y[m]) for m in (full.val_mask, full.test_mask)])
+    return max(scores, key=lambda pair: pair[0])[1]
+
+
+def main() -> None:
+    options = harness.argument_parser(__doc__, seeds=3).parse_args()
+    graph = SERWTransform(heads=8)(harness.load("Computers", options.root)[0])
+    results, rows = harness.Results("mergcn-sampling", options), []
+    for way in WAYS:
+        scores = [
+            results.get([way, STEPS, seed], measure, graph, way, seed, options.device)
+            for seed in range(options.seeds)
+        ]
+        rows.append([way, harness.mean_and_deviation(scores)])
+    harness.print_table(["Training", "Test accuracy"], rows)
+
+
+if __name__ == "__main__":
+    main()
