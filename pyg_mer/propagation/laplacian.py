@@ -1,0 +1,130 @@
+"""The classic methods of the thesis's Table 3.1, each a choice of diagonal and right-hand side."""
+
+import inspect
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pyg_mer.arguments import check_choice, check_positive
+from pyg_mer.propagation.base import Propagation
+from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.result import PropagationResult, finish
+from pyg_mer.propagation.solver import Convergence, LaplacianSystem
+from pyg_mer.sparse import inverse_power
+
+# Takes a diagonal and a right-hand side, and returns (diag(diagonal) - A)^-1 rhs.
+Inverse = Callable[[Tensor, Tensor], Tensor]
+
+
+def gfhf(problem: Problem, inverse: Inverse, *, class_mass: bool = True) -> Tensor:
+    graph, labels, _ = problem
+    known = labels.dense()
+    harmonic = inverse(graph.degree * ~labels.is_labelled(), graph.adjacency @ known)
+    if class_mass:
+        harmonic *= labels.frequencies() * inverse_power(harmonic.sum(0))
+    return harmonic + known
+
+
+def lgc(problem: Problem, inverse: Inverse, *, rho: float = 0.01) -> Tensor:
+    root = problem.graph.degree.sqrt()[:, None]
+    return rho * root * inverse((1 + rho) * problem.graph.degree, root * problem.labels.dense())
+
+
+def mr(problem: Problem, inverse: Inverse, *, eta: float = 1.0) -> Tensor:
+    return parw(problem, inverse, absorption=eta * problem.labels.is_labelled().double())
+
+
+def lpqc(problem: Problem, inverse: Inverse, *, mu1: float = 1.0, mu2: float = 0.1) -> Tensor:
+    return mu1 / mu2 * parw(problem, inverse, absorption=mu2)
+
+
+def parw(problem: Problem, inverse: Inverse, *, absorption: float | Tensor = 0.1) -> Tensor:
+    graph, labels, _ = problem
+    rate = torch.as_tensor(absorption, dtype=graph.unit.dtype, device=graph.unit.device)
+    if rate.dim() and rate.shape != graph.unit.shape:
+        raise ValueError(
+            f"'absorption' has shape {list(rate.shape)} but 'y' has {labels.num_nodes} rows. "
+            "Give one number, or one for every node."
+        )
+    rate = rate / graph.unit
+    return inverse(graph.adjacency.row_sums() + rate, rate[:, None] * labels.dense())
+
+
+METHODS: dict[str, Callable[..., Tensor]] = {
+    method.__name__: method for method in (gfhf, lgc, mr, lpqc, parw)
+}
+
+
+class LaplacianLabelPropagation(Propagation[PropagationResult]):
+    """The classic Laplacian methods, as unified in Table 3.1 of Deng's thesis (2021).
+
+    With `L = D - A`, `S = D^-1/2 A D^-1/2` and `J` the diagonal indicator of the labelled nodes:
+
+    | `method` | Scores | Parameters |
+    |---|---|---|
+    | `"gfhf"` | The harmonic function that equals `Y` on the labels | `class_mass=True` |
+    | `"lgc"` | `rho (I - S + rho I)^-1 Y` | `rho=0.01` |
+    | `"mr"` | `eta (L + eta J)^-1 Y` | `eta=1.0` |
+    | `"lpqc"` | `mu1 (L + mu2 I)^-1 Y` | `mu1=1.0`, `mu2=0.1` |
+    | `"parw"` | `(L + diag(absorption))^-1 diag(absorption) Y` | `absorption=0.1` |
+
+    `class_mass` rescales each class's scores on the unlabelled nodes to sum to its share of the
+    labels. `rho` is `1 / alpha - 1` for the `alpha` of PyG and scikit-learn. `eta`, `mu2` and
+    `absorption` are in the units of the edge weights, and `absorption` may be a tensor with one
+    entry for every node. Probabilities are the scores divided by their sum.
+
+    Args:
+        method: One of the names above.
+        tol: The relative residual at which the solver stops.
+        max_iter: The most solver steps. Stopping there gives a `RuntimeWarning`.
+        **parameters: The method's parameters, all positive.
+
+    Example:
+        >>> path = torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> LaplacianLabelPropagation("gfhf")(torch.tensor([0, -1, -1, 1]), path)[:, 1]
+        tensor([0.0000, 0.3333, 0.6667, 1.0000])
+    """
+
+    def __init__(
+        self,
+        method: str,
+        *,
+        tol: float = 1e-6,
+        max_iter: int = 10_000,
+        **parameters: float | Tensor,
+    ) -> None:
+        super().__init__(tol, max_iter)
+        check_choice("method", method, list(METHODS))
+        accepted = inspect.getfullargspec(METHODS[method]).kwonlyargs
+        for name, value in parameters.items():
+            if name not in accepted:
+                raise TypeError(f"'{name}' is no parameter of {method!r}, which takes {accepted}.")
+            if name == "class_mass":
+                check_choice(name, value, (True, False))
+            elif name == "absorption" and isinstance(value, Tensor):
+                for extreme in torch.aminmax(value.detach()):
+                    check_positive(name, extreme.item())
+            else:
+                check_positive(name, value)
+        self.method = method
+        self.method_parameters = parameters
+
+    def _solve(self, problem: Problem) -> PropagationResult:
+        solves: list[Convergence] = []
+
+        def inverse(diagonal: Tensor, rhs: Tensor) -> Tensor:
+            solution = LaplacianSystem(problem.graph, diagonal).solve(rhs, self.tol, self.max_iter)
+            solves.append(solution.convergence)
+            return solution.values
+
+        scores = METHODS[self.method](problem, inverse, **self.method_parameters).clamp_(min=0)
+        # Far from every label, the scores of the methods that absorb are below the tolerance.
+        nearby = problem.counts[problem.graph.component]
+        mass = torch.where(scores.any(1, keepdim=True), scores, nearby)
+        outputs = finish(problem, scores, mass / mass.sum(1, keepdim=True))
+        return PropagationResult(*outputs, *solves[0])
+
+    def extra_repr(self) -> str:
+        settings = (f"{name}={value}" for name, value in self.method_parameters.items())
+        return ", ".join([repr(self.method), *settings])

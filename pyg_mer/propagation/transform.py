@@ -1,0 +1,64 @@
+"""The kNN graph as a PyG transform."""
+
+from torch_geometric.data import Batch, Data
+from torch_geometric.transforms import BaseTransform
+
+from pyg_mer.propagation.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
+
+
+class KNNAffinity(BaseTransform):
+    """Replaces the edges of a graph with `knn_affinity` of its features.
+
+    It sets `edge_index` and `edge_weight`, and removes `adj_t` and the attributes of the old edges.
+    In a `Batch`, each graph gets its own edges.
+
+    Args:
+        k: The number of neighbours.
+        metric: `"euclidean"` or `"cosine"`.
+        bandwidth: `"auto"`, a Gaussian bandwidth, or `None` for weights of 1.
+        attr: The attribute that holds the features, such as `"x"` or `"pos"`.
+
+    Example:
+        >>> import torch
+        >>> KNNAffinity(k=1)(Data(x=torch.tensor([[0.0], [1.0], [3.0]])))
+        Data(x=[3, 1], edge_index=[2, 4], edge_weight=[4])
+    """
+
+    def __init__(
+        self,
+        k: int = DEFAULT_K,
+        *,
+        metric: str = "euclidean",
+        bandwidth: Bandwidth = "auto",
+        attr: str = "x",
+    ) -> None:
+        check_knn_arguments(k, metric, bandwidth)
+        self.k = k
+        self.metric = metric
+        self.bandwidth = bandwidth
+        self.attr = attr
+
+    def forward(self, data: Data) -> Data:
+        if not isinstance(data, Data):
+            raise TypeError(
+                f"'data' must be a Data object, but is a {type(data).__name__}. "
+                "Call knn_affinity on the features that you mean."
+            )
+        if isinstance(data, Batch):
+            return Batch.from_data_list([self(graph) for graph in data.to_data_list()])
+        if self.attr not in data:
+            raise ValueError(
+                f"'attr' is {self.attr!r}, but the data has only {sorted(data.keys())}. "
+                "Name the attribute that holds the features."
+            )
+        edges = knn_affinity(data[self.attr], self.k, metric=self.metric, bandwidth=self.bandwidth)
+        for key in {*data.edge_attrs(), "adj_t"} - {self.attr}:
+            del data[key]
+        data.edge_index, data.edge_weight = edges
+        return data
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(k={self.k}, metric={self.metric!r}, "
+            f"bandwidth={self.bandwidth!r}, attr={self.attr!r})"
+        )

@@ -1,0 +1,135 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading
+from sklearn.utils.estimator_checks import check_estimator
+
+from pyg_mer import ImbalancedLabelPropagation, knn_affinity
+from pyg_mer.propagation.estimator import ImbalancedLabelClassifier
+from tests.propagation.oracles import affinity, connected_graph, indicator, some_labels, terms
+
+X, TRUTH = make_blobs([60, 30, 15], centers=[[0, 9], [9, 0], [9, 9]], random_state=0)
+Y = np.where(np.arange(len(X)) < 30, TRUTH, -1)
+
+
+@pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1", "ignore:Skipping check")
+@pytest.mark.parametrize("kind", ["knn", "precomputed"])
+def test_check_estimator(kind):
+    outcomes = check_estimator(ImbalancedLabelClassifier(affinity=kind), on_fail=None)
+    assert len(outcomes) > 40
+    assert [(o["check_name"], o["exception"]) for o in outcomes if o["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("container", [np.array, scipy.sparse.csr_array])
+def test_equals_the_module_on_the_knn_graph(container, device):
+    model = ImbalancedLabelClassifier(6, metric="cosine", gamma=0.5, decay=0.1, device=str(device))
+    model.fit(container(X), Y)
+    index, weight = knn_affinity(torch.tensor(X), 6, metric="cosine")
+    expected = ImbalancedLabelPropagation(0.5, decay=0.1)(torch.tensor(Y), index, None, weight)
+    np.testing.assert_allclose(model.label_distributions_, expected, atol=1e-5)
+    assert model.gamma_ == 0.5 and model.reached_.all()
+    dense, sparse = (model.predict_proba(x) for x in (X + 0.1, scipy.sparse.coo_array(X + 0.1)))
+    np.testing.assert_allclose(dense, sparse, atol=1e-9)
+
+
+@pytest.mark.parametrize("container", [np.array, scipy.sparse.csc_matrix])
+def test_new_points_solve_their_own_row(container):
+    A, y = affinity(*connected_graph(), 12), some_labels()
+    model = ImbalancedLabelClassifier(affinity="precomputed", gamma=0.3, decay=0.2, tol=1e-12)
+    model.fit(container(A.numpy()), y.numpy())
+    # An unlabelled node's own weights must give back its own probabilities.
+    own = model.predict_proba(container(A[7:].numpy()))
+    np.testing.assert_allclose(own, model.label_distributions_[7:], atol=1e-9)
+
+    weights = torch.rand(50, 12, dtype=torch.float64) ** 8
+    Z, b, _ = terms(A, indicator(y), 0.2)
+    scores = 0.3 * weights @ (Z - b) / weights.sum(1, keepdim=True) / 1.2 + b[0]
+    assert model.predict(container(weights.numpy())).tolist() == scores.argmax(1).tolist()
+
+
+def test_new_points_mix_components_and_ignore_unreached_nodes():
+    A = np.kron(np.eye(3), [[0, 1], [1, 0]])
+    model = ImbalancedLabelClassifier(affinity="precomputed").fit(A, [0, -1, 1, -1, -1, -1])
+    new = [[0, 3, 0, 1, 9, 0], [0, 0, 0, 0, 1, 0], [0, 0, 0, 0, 0, 0]]
+    first, second = model.label_distributions_[[1, 3]]
+    expected = [0.75 * first + 0.25 * second, [0.5, 0.5], [0.5, 0.5]]
+    np.testing.assert_allclose(model.predict_proba(new), expected)
+    np.testing.assert_allclose(model.predict_proba(new[1:]), expected[1:])
+    assert model.reached_.tolist() == [True] * 4 + [False] * 2
+
+
+def test_a_far_new_point_follows_its_nearest_neighbours():
+    model = ImbalancedLabelClassifier(bandwidth=0.5).fit(X, Y)
+    assert model.predict([[9, -900]]).tolist() == [1]
+
+
+def test_digits_beat_label_spreading_and_new_points_match_refitting():
+    x, truth = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(x))
+    x, truth = x[order], truth[order]
+    y = np.where(np.arange(len(x)) < 50, truth, -1)
+    ours = ImbalancedLabelClassifier().fit(x, y).transduction_ == truth
+    assert ours.mean() > (LabelSpreading("knn").fit(x, y).transduction_ == truth).mean() + 0.02
+    unseen = ImbalancedLabelClassifier().fit(x[:1500], y[:1500]).score(x[1500:], truth[1500:])
+    assert unseen > ours[1500:].mean() - 0.03
+
+
+@pytest.mark.parametrize("missing", [-1, None, np.nan, pd.NA])
+@pytest.mark.parametrize("container", [list, pd.Series])
+def test_string_labels_in_a_pipeline_of_data_frames(missing, container):
+    names, frame = np.array(["cat", "ant", "bee"]), pd.DataFrame(X, columns=["u", "v"])
+    y = container([missing if label < 0 else str(names[label]) for label in Y])
+    pipeline = make_pipeline(StandardScaler(), ImbalancedLabelClassifier())
+    pipeline.set_output(transform="pandas").fit(frame, y)
+    assert pipeline[-1].classes_.tolist() == ["ant", "bee", "cat"]
+    assert pipeline[-1].feature_names_in_.tolist() == ["u", "v"]
+    assert pipeline[-1].transduction_.tolist() == names[TRUTH].tolist()
+    assert pipeline.predict(frame + 0.1).tolist() == names[TRUTH].tolist()
+    assert pipeline.score(frame, y) == 1
+
+
+def test_cross_validation_scores_only_labelled_samples():
+    assert cross_val_score(ImbalancedLabelClassifier(), X, Y, cv=2).tolist() == [1, 1]
+
+
+def test_a_single_class():
+    model = ImbalancedLabelClassifier().fit(X, np.where(Y == 0, 7, -1))
+    assert set(model.transduction_) == set(model.predict(X + 1)) == {7}
+
+
+def test_signs_are_two_classes():
+    signs = np.where(TRUTH == 0, -1, 1)
+    with pytest.warns(UserWarning, match="only -1 and 1"):
+        model = ImbalancedLabelClassifier().fit(X, signs)
+    assert model.classes_.tolist() == [-1, 1] and model.score(X, -signs) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "y", "message"),
+    [
+        ({}, X, np.full(len(X), -1), "no label"),
+        ({}, X, Y[1:], "inconsistent numbers"),
+        ({"n_neighbors": 0}, X, Y, "'n_neighbors'"),
+        ({"gamma": 0}, X, Y, "'gamma'"),
+        ({"affinity": "rbf"}, X, Y, "'affinity'"),
+        ({"affinity": "precomputed"}, np.abs(X), Y, "square"),
+        ({"affinity": "precomputed"}, -np.eye(len(X)), Y, "Negative"),
+    ],
+)
+def test_bad_input(options, x, y, message):
+    with pytest.raises(ValueError, match=message):
+        ImbalancedLabelClassifier(**options).fit(x, y)
+
+
+def test_the_package_imports_without_scikit_learn():
+    code = "import sys; sys.modules['sklearn'] = None; from pyg_mer import knn_affinity"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,253 @@
+import pytest
+import torch
+
+from benchmarks.harness import load
+from pyg_mer import ImbalancedLabelPropagation, knn_affinity
+from tests.graphs import FORMATS, KINDS, in_format, random_graph
+from tests.propagation.oracles import (
+    EXACT,
+    affinity,
+    algorithm_2,
+    assert_close,
+    circles,
+    connected_graph,
+    equation_3_8,
+    indicator,
+    path,
+    some_labels,
+    terms,
+)
+
+
+def solve(y, index, weight=None, gamma=0.2, **options):
+    return ImbalancedLabelPropagation(gamma, **EXACT | options).solve(y, index, None, weight)
+
+
+@pytest.mark.parametrize("gamma", [0.01, 0.2, 1.5])
+def test_equals_equation_3_8_and_algorithm_2(gamma, device):
+    y, (index, weight) = some_labels(device), connected_graph(device=device)
+    scores = solve(y, index, weight, gamma, decay=0).scores
+    A = affinity(index, weight, 12)
+    assert_close(scores, equation_3_8(A, indicator(y), gamma))
+    assert_close(scores, algorithm_2(A, indicator(y), gamma, steps=3000))
+
+
+def test_bipartite_graph_on_which_algorithm_2_oscillates(device):
+    y, index, weight = some_labels(), path(12), torch.ones(11, dtype=torch.float64)
+    A, Y = affinity(index, weight, 12), indicator(y)
+    assert (algorithm_2(A, Y, 0.2, 1000) - algorithm_2(A, Y, 0.2, 1001)).abs().max() > 0.01
+    result = solve(y.to(device), index.to(device), weight.to(device), decay=0)
+    assert_close(result.scores, equation_3_8(A, Y, 0.2))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("decay", [0, 0.01, 0.5])
+@pytest.mark.parametrize("balanced", [False, True])
+def test_equals_the_dense_solution_on_any_graph(kind, decay, balanced, device):
+    y, (index, weight) = some_labels(device), random_graph(kind, device=device)
+    result = solve(y, index, weight, decay=decay, balanced=balanced)
+    Y = indicator(y)
+    Z, b, counts = terms(affinity(index, weight, 12), Y, decay)
+    scores = Z / counts.clamp(min=1) if balanced else 0.2 * Z + b
+    reached, free = counts.any(1), counts.any(1) & ~Y.any(1)
+    assert result.converged and result.residual < 1e-10
+    assert torch.equal(result.reached.cpu(), reached)
+    assert_close(result.scores, torch.where(reached[:, None], scores, Y.sum(0) / Y.sum()))
+
+    probabilities = result.probabilities.cpu()
+    assert_close(probabilities.sum(1), torch.ones(12))
+    assert_close(probabilities[:7], Y[:7])
+    assert_close(probabilities[~reached], result.scores.cpu()[~reached])
+    assert (probabilities[7:] > 0).all()
+    best = scores.masked_fill(counts == 0, -torch.inf).argmax(1)
+    assert torch.equal(result.predictions.cpu()[free], best[free])
+
+
+def test_probabilities_follow_their_formula():
+    y, (index, weight) = some_labels(), connected_graph()
+    result = solve(y, index, weight)
+    centred = (result.scores - result.scores.mean(1, keepdim=True))[7:]
+    square = centred.square().mean(1, keepdim=True)
+    expected = (2 * centred / (square + square.median()).sqrt()).softmax(1)
+    assert_close(result.probabilities[7:], expected)
+
+
+def test_a_class_without_a_label_nearby_never_wins():
+    y = torch.tensor([1] + [-1] * 39 + [0] * 50)
+    result = solve(y, path(40), torch.ones(39, dtype=torch.float64), gamma=2)
+    assert result.scores[39, 1] < result.scores[39, 0] == 0
+    assert (result.predictions[:40] == 1).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"balanced": True}, {"decay": 0}])
+@pytest.mark.parametrize(
+    ("y", "edges", "expected"),
+    [
+        ([0], [], [[1]]),
+        ([0, -1, 0, -1], [[0, 1], [1, 2]], [[1]] * 4),
+        ([1, -1, -1], [[0, 1]], [[0, 1]] * 3),
+        ([0, 1, 1, 1, -1], [], [[1, 0], [0, 1], [0, 1], [0, 1], [0.25, 0.75]]),
+        ([0, 1, 1], [[0, 1], [1, 2]], [[1, 0], [0, 1], [0, 1]]),
+        ([0, -1, 1], [[0, 1], [1, 2]], [[1, 0], [0.5, 0.5], [0, 1]]),
+    ],
+    ids=["one node", "one class", "one used class", "edgeless", "all labelled", "tie"],
+)
+def test_degenerate_input(y, edges, expected, options, device):
+    index = torch.tensor(edges, dtype=torch.long, device=device).view(-1, 2).T
+    out = ImbalancedLabelPropagation(**options)(torch.tensor(y, device=device), index)
+    assert_close(out, torch.tensor(expected), 1e-3)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_every_graph_format_agrees(name, weighted, device):
+    y, (index, weight) = some_labels(device), random_graph("duplicated", device=device)
+    weight = weight if weighted else None
+    model, (given, values) = ImbalancedLabelPropagation(), in_format(name, index, weight, 12)
+    assert_close(model(y, given, None, values), model(y, index, None, weight), 1e-5)
+
+
+def test_direction_does_not_matter():
+    model, y, once = ImbalancedLabelPropagation(), some_labels(), path(12)
+    both = model(y, torch.cat([once, once.flip(0)], dim=1))
+    assert torch.equal(model(y, once), both) and torch.equal(model(y, once.flip(0)), both)
+
+
+def test_node_order_does_not_matter():
+    y, (index, weight) = some_labels(), random_graph("disconnected")
+    model, order = ImbalancedLabelPropagation(**EXACT), torch.randperm(12)
+    shuffled = model(y[order], order.argsort()[index], None, weight)
+    assert_close(shuffled, model(y, index, None, weight)[order])
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-3, 1e30])
+@pytest.mark.parametrize("balanced", [False, True])
+def test_the_scale_of_the_weights_changes_no_probability(scale, balanced, device):
+    y, (index, weight) = some_labels(device), random_graph("disconnected", device=device)
+    y[11] = 1  # An isolated node, whose degree of 1 does not scale.
+    model, weight = ImbalancedLabelPropagation(balanced=balanced), weight.float()
+    assert_close(model(y, index, None, scale * weight), model(y, index, None, weight), 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_other_components_change_no_score(scale):
+    y, (index, weight) = some_labels(), connected_graph()
+    model, weight = ImbalancedLabelPropagation(0.2), weight.float()
+    alone = model.solve(y, index, None, weight)
+    together = model.solve(
+        torch.cat([y, torch.tensor([2, 2, 1] + [-1] * 47)]),
+        torch.cat([index, path(50) + 12], dim=1),
+        edge_weight=torch.cat([weight, torch.full((49,), float(scale))]),
+    )
+    assert_close(together.scores[:12], alone.scores, 1e-5)
+    assert_close(together.probabilities[:12], alone.probabilities, 1e-4)
+
+
+@pytest.mark.parametrize("faint", [1e-8, 1e-16, 1e-44])
+def test_a_faintly_attached_label_does_not_spoil_the_rest(faint):
+    index, weight = connected_graph(60, 200)
+    weight[(index == 0).any(0)] = faint
+    y = torch.cat([some_labels(), torch.full((48,), -1)])
+    model = ImbalancedLabelPropagation()
+    single, double = (model.solve(y, index, None, w) for w in (weight.float(), weight))
+    assert single.converged
+    assert_close(single.probabilities, double.probabilities, 1e-4)
+
+
+def test_a_sweep_equals_fresh_solves(device):
+    y, (index, weight) = some_labels(device), random_graph("disconnected", device=device)
+    for first in (solve(y, index, weight, "auto"), solve(y, index, weight, balanced=True)):
+        for gamma in (0.003, 1):
+            swept, fresh = first.with_gamma(gamma), solve(y, index, weight, gamma)
+            assert swept.gamma == gamma
+            assert_close(swept.scores, fresh.scores)
+            assert_close(swept.probabilities, fresh.probabilities)
+    with pytest.raises(ValueError, match="'gamma'"):
+        first.with_gamma(0)
+
+
+def test_automatic_gamma_rescues_imbalanced_circles():
+    x, y = circles(noise=0.15)
+    index, weight = knn_affinity(x, 20, bandwidth=None)
+    mask = torch.cat([torch.arange(19), torch.tensor([600])])
+    result = ImbalancedLabelPropagation().solve(y, index, mask, weight)
+    auto, fixed = ((r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2)))
+    assert result.gamma < 0.2 and auto > 0.9 and auto > fixed + 0.2
+
+
+def test_running_out_of_steps_warns():
+    with pytest.warns(RuntimeWarning, match="did not converge.*after 2 iterations"):
+        result = ImbalancedLabelPropagation(max_iter=2).solve(some_labels(), path(12))
+    assert not result.converged and result.iterations == 2 and result.residual > 0.01
+    assert not result.with_gamma(1).converged
+
+
+def test_a_system_too_hard_for_float32_warns():
+    y, weight = torch.tensor([0] + [-1] * 10 + [1]), torch.rand(11) + 0.5
+    weight[5] = 1e-9
+    model = ImbalancedLabelPropagation(decay=0, max_iter=500)
+    with pytest.warns(RuntimeWarning, match="float64"):
+        assert not model.solve(y, path(12), None, weight).converged
+
+
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [(torch.float64,) * 2, (torch.bfloat16, torch.float32), (torch.int64, torch.float32)],
+)
+def test_dtype_follows_the_weights(given, used):
+    out = ImbalancedLabelPropagation()(some_labels(), path(12), None, torch.ones(11, dtype=given))
+    assert out.dtype == used and out.is_contiguous()
+
+
+def test_leaves_its_inputs_and_the_generator_alone(device):
+    y, (index, weight) = indicator(some_labels()).to(device), connected_graph(device=device)
+    inputs = (y, index, torch.arange(12, device=device), weight.requires_grad_())
+    before, state = [tensor.clone() for tensor in inputs], torch.get_rng_state()
+    assert not ImbalancedLabelPropagation()(*inputs).requires_grad
+    assert all(map(torch.equal, inputs, before)) and torch.equal(state, torch.get_rng_state())
+
+
+def test_autocast_and_inference_mode_change_nothing(device):
+    model, y, index = ImbalancedLabelPropagation(), some_labels(device), path(12).to(device)
+    with torch.autocast(device.type), torch.inference_mode():
+        inside = model(y, index)
+    assert_close(inside, model(y, index), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("gamma", 0, ValueError),
+        ("gamma", -0.01, ValueError),
+        ("gamma", "best", ValueError),
+        ("gamma", None, TypeError),
+        ("decay", -1, ValueError),
+        ("balanced", "yes", ValueError),
+        ("tol", 0, ValueError),
+        ("tol", 1, ValueError),
+        ("max_iter", 0, ValueError),
+    ],
+)
+def test_bad_settings(name, value, error):
+    with pytest.raises(error, match=f"'{name}'"):
+        ImbalancedLabelPropagation(**{name: value})
+
+
+def test_repr():
+    expected = "ImbalancedLabelPropagation(gamma='auto', decay=0.01, balanced=False)"
+    assert repr(ImbalancedLabelPropagation()) == expected
+
+
+@pytest.mark.parametrize("name", ["Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers"])
+@pytest.mark.parametrize("options", [{}, {"gamma": 0.2, "decay": 0}])
+def test_float32_gives_the_labels_of_float64(name, options, data_root, device):
+    data = load(name, data_root)[0].to(device)
+    mask, model = torch.randperm(data.num_nodes)[:40], ImbalancedLabelPropagation(**options)
+    weight = torch.ones(data.num_edges, device=device)
+    single, double = (
+        model.solve(data.y, data.edge_index, mask, w) for w in (weight, weight.double())
+    )
+    assert single.converged and single.gamma == double.gamma
+    # Symmetric nodes tie exactly, and rounding may break a tie either way.
+    chosen = double.probabilities.gather(1, single.predictions[:, None]).flatten()
+    assert (double.probabilities.amax(1) - chosen).max() < 1e-6
