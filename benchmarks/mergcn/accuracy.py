@@ -58,7 +58,7 @@ def outcomes(
     def merit(settings: Settings) -> float:
         return statistics.mean(run["validation"] for run in runs(settings, 2))
 
-    candidates = read_settings(dataset, recipe)
+    candidates = read_settings(dataset, recipe, name)
     chosen = max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
     return chosen, runs(chosen, options.seeds or (100 if dataset in PLANETOID else 10))
 

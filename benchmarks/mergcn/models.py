@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import LeakyReLU
 from torch_geometric.data import Data
 from torch_geometric.nn import GAT, GCN, GATConv, GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -76,13 +75,7 @@ class Baseline(BasicGNN):
     supports_edge_attr = False
 
     def __init__(self, name: str, sizes: tuple[int, ...], settings: Settings) -> None:
-        super().__init__(
-            *sizes,
-            act=LeakyReLU(settings.negative_slope),
-            norm=settings.norm,
-            name=name,
-            settings=settings,
-        )
+        super().__init__(*sizes, act="leaky_relu", norm=settings.norm, name=name, settings=settings)
         self.dropout = Dropout(settings.dropout)
         self.input_dropout = Dropout(settings.input_dropout, rows=settings.node_dropout)
 
@@ -105,11 +98,7 @@ def build(name: str, in_channels: int, out_channels: int, settings: Settings) ->
         return Baseline(name, sizes, settings)
     shared = ["heads", "output_heads", "hops", "output_hops", "residual", "norm"]
     shared += ["dropout", "input_dropout", "feature_dropout", "node_dropout"]
-    return MERGCN(
-        *sizes,
-        act=LeakyReLU(settings.negative_slope),
-        **{option: getattr(settings, option) for option in shared},
-    )
+    return MERGCN(*sizes, **{option: getattr(settings, option) for option in shared})
 
 
 def run(model: torch.nn.Module, data: Data) -> Tensor:

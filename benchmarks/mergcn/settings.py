@@ -18,7 +18,6 @@ class Settings:
     output_hops: int = 1
     residual: bool = False
     norm: str | None = None
-    negative_slope: float = 0.2
     # Regularisation
     dropout: float = 0.0
     input_dropout: float = 0.0
@@ -29,6 +28,7 @@ class Settings:
     lr: float = 0.01
     weight_decay: float = 0.0
     one_cycle: bool = False
+    bfloat16: bool = False
     epochs: int = 200
     patience: int = 100
     validate_every: int = 1
@@ -41,10 +41,16 @@ class Settings:
         }
 
 
-def read_settings(dataset: str, recipe: str) -> list[Settings]:
-    """The candidates of a recipe. A list in the file is a choice to make on validation data."""
-    table = tomllib.loads((Path(__file__).parent / "settings" / f"{dataset}.toml").read_text())[
-        recipe
-    ]
-    choices = [values if isinstance(values, list) else [values] for values in table.values()]
-    return [Settings(**dict(zip(table, each, strict=True))) for each in itertools.product(*choices)]
+def read_settings(dataset: str, recipe: str, model: str) -> list[Settings]:
+    """The candidates of a recipe.
+
+    A file's `all` table holds for every recipe. A list is a choice to make on validation data,
+    and a table gives a value for some models and for the `rest`.
+    """
+    file = tomllib.loads((Path(__file__).parent / "recipes" / f"{dataset}.toml").read_text())
+    choices = {}
+    for name, given in (file.get("all", {}) | file[recipe]).items():
+        value = given.get(model, given["rest"]) if isinstance(given, dict) else given
+        choices[name] = value if isinstance(value, list) else [value]
+    combinations = itertools.product(*choices.values())
+    return [Settings(**dict(zip(choices, each, strict=True))) for each in combinations]

@@ -57,6 +57,10 @@ class Trainer:
         # The logits of the latest validation pass, which the consistency loss pulls towards.
         self.teacher: Tensor | None = None
 
+    def predict(self, data: Data) -> Tensor:
+        with torch.autocast(data.y.device.type, torch.bfloat16, self.settings.bfloat16):
+            return models.run(self.model, data).float()
+
     def train_epoch(self) -> None:
         self.model.train()
         for index in torch.randperm(len(self.task.train)):
@@ -65,7 +69,7 @@ class Trainer:
 
     def step(self, data: Data) -> None:
         self.optimizer.zero_grad()
-        logits = models.run(self.model, data)
+        logits = self.predict(data)
         loss = self.task.loss(labelled(logits, data), data.y)
         if self.settings.consistency and self.teacher is not None:
             weight = self.settings.consistency * min(self.epoch / 100, 1)
@@ -78,7 +82,7 @@ class Trainer:
     @torch.no_grad()
     def evaluate(self, graphs: list[Data]) -> dict[str, float]:
         self.model.eval()
-        outputs = [models.run(self.model, data) for data in graphs]
+        outputs = [self.predict(data) for data in graphs]
         self.teacher = outputs[0]
         logits = torch.cat([labelled(*pair) for pair in zip(outputs, graphs, strict=True)])
         y = torch.cat([data.y for data in graphs])

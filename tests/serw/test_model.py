@@ -113,3 +113,16 @@ def test_consistency_loss_pulls_towards_the_sharpened_teacher():
     assert torch.autograd.grad(loss, teacher, allow_unused=True) == (None,)
     with pytest.raises(ValueError, match="same nodes"):
         consistency_loss(logits, teacher[:1])
+
+
+def test_stored_parameters_keep_their_names_and_shapes():
+    """Users' saved models depend on these."""
+    state = MERGCN(5, 6, 2, 7, heads=3, output_heads=2, residual=True).state_dict()
+    assert {name: tuple(value.shape) for name, value in state.items()} == {
+        "convs.0.bias": (6,),
+        "convs.0.lin.weight": (6, 5),
+        "convs.0.res.weight": (6, 5),
+        "convs.1.bias": (7,),
+        "convs.1.lin.weight": (14, 6),
+        "convs.1.res.weight": (7, 6),
+    }
