@@ -188,7 +188,7 @@ def _is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
     def missing(label: object) -> bool:
         if isinstance(label, str | bytes):
             return label == "-1"  # What NumPy makes of -1 in a list of strings.
-        return not isinstance(label, Real) or label != label or label == -1
+        return not isinstance(label, Real | np.bool_) or label != label or label == -1
 
     return np.array([missing(label) for label in labels.tolist()], dtype=bool)
 

@@ -12,10 +12,10 @@ from pyg_mer.sparse import Edges, Features, SparseMatrix, read_features, undirec
 
 Bandwidth: TypeAlias = float | Literal["auto"] | None
 
-DEFAULT_K = 10
+DEFAULT_K = 20
 # The self-tuned kernel, in units of the product of the two ends' radii. It is flat below NEAR, or
 # near-duplicates would keep a label among themselves, and above FAR, or outliers would be cut off.
-SHARPNESS, NEAR, FAR = 16.0, 0.8, 1.5
+SHARPNESS, NEAR, FAR = 12.0, 0.8, 1.5
 
 
 def check_knn_arguments(k: int, metric: str, bandwidth: Bandwidth, k_name: str = "k") -> None:
@@ -99,7 +99,7 @@ def knn_affinity(
         bandwidth: `None` for weights of 1, or `sigma` for `exp(-d^2 / (2 sigma^2))`. `"auto"` is a
             Gaussian that adapts to the local density and ignores the scale of `x`: with `r` the
             distance to the `k`-th neighbour and `t = d^2 / (r_i r_j)` clamped to `[0.8, 1.5]`, the
-            weight is `exp(-16 (t - 0.8))`.
+            weight is `exp(-12 (t - 0.8))`.
 
     Returns:
         `edge_index`, sorted, with both directions and no loops, and `edge_weight`, in float64 if

@@ -23,6 +23,8 @@ def typical_spread(problem: Problem, scores: Tensor) -> Tensor:
     graph, labels, counts = problem
     spread = _centre(scores, (counts > 0)[graph.component])[1].flatten()
     unlabelled = ~labels.is_labelled()
+    if len(counts) == 1:  # Usual, and needs no sort.
+        return spread[unlabelled].median().nan_to_num()[None]
     spread, component = spread[unlabelled], graph.component[unlabelled]
     # Non-negative floats are ordered as their bits are, so one key sorts by both.
     order = ((component << 32) + spread.float().view(torch.int32)).argsort()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.propagation.ordering import order_by_row_length
 from pyg_mer.propagation.problem import Graph
 from pyg_mer.sparse import SparseMatrix, inverse_power
 from pyg_mer.sparse.cg import Iterate, conjugate_gradients
@@ -30,7 +31,10 @@ class LaplacianSystem:
         # Scaling both sides once is the diagonal preconditioner, at no cost per step.
         scale = inverse_power(diagonal, 0.5)
         self.scale, self.unscale = scale[:, None], diagonal.sqrt()[:, None]
-        self.coupling = graph.adjacency.scaled(scale, scale)
+        # The iteration runs in this order of the nodes.
+        self.coupling, self.order, self.place = order_by_row_length(
+            graph.adjacency.scaled(scale, scale)
+        )
 
     def _multiply(self, values: Tensor) -> Tensor:
         image = self.coupling @ values
@@ -44,12 +48,14 @@ class LaplacianSystem:
         rhs = rhs * (self.scale > 0)
         scaled = rhs * self.scale
         # Scaling inflates a label of tiny degree, which must not loosen the tolerance of the rest.
-        size = torch.minimum(_column_norms(rhs), _column_norms(scaled))
-        scaled *= inverse_power(size)
+        norms = _column_norms(rhs)
+        size = torch.minimum(norms, _column_norms(scaled))
+        scaled = scaled.mul_(inverse_power(size)).index_select(0, self.order)
         values, iterations, converged = self._iterate(scaled, tol, max_iter)
         # The iteration's own residual keeps shrinking after rounding has stopped the true one.
-        remainder = (scaled - self._multiply(values)).mul_(self.unscale).mul_(size)
-        residual = float(_column_norms(remainder * inverse_power(_column_norms(rhs))).max())
+        remainder = scaled.sub_(self._multiply(values)).index_select(0, self.place)
+        remainder.mul_(self.unscale).mul_(size)
+        residual = float(_column_norms(remainder * inverse_power(norms)).max())
         converged = converged and residual <= max(10 * tol, torch.finfo(rhs.dtype).eps ** 0.5)
         if not converged:
             warnings.warn(
@@ -59,7 +65,7 @@ class LaplacianSystem:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        values.mul_(self.scale).mul_(size)
+        values = values.index_select(0, self.place).mul_(self.scale).mul_(size)
         return Solution(values, remainder, Convergence(iterations, residual, converged))
 
 
@@ -74,7 +80,8 @@ class CentredSystem(LaplacianSystem):
         nodes = torch.arange(len(graph.degree), device=graph.degree.device)
         null = (graph.degree / graph.volume[graph.component]).sqrt()
         shape = (len(nodes), len(graph.volume))
-        self.null_vectors = SparseMatrix.from_entries(nodes, graph.component, null, shape)
+        component, null = graph.component[self.order], null[self.order]
+        self.null_vectors = SparseMatrix.from_entries(nodes, component, null, shape)
         self.null_rows = self.null_vectors.transposed()
         # Rounding drifts along the null vectors by eps / decay. If that is small, one correction
         # at the end is enough, which halves the cost of a step.

@@ -1,11 +1,13 @@
 """The kNN graph as a PyG transform."""
 
 from torch_geometric.data import Batch, Data
+from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from pyg_mer.propagation.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
 
 
+@functional_transform("knn_affinity")
 class KNNAffinity(BaseTransform):
     """Replaces the edges of a graph with `knn_affinity` of its features.
 
@@ -52,8 +54,11 @@ class KNNAffinity(BaseTransform):
                 "Name the attribute that holds the features."
             )
         edges = knn_affinity(data[self.attr], self.k, metric=self.metric, bandwidth=self.bandwidth)
-        for key in {*data.edge_attrs(), "adj_t"} - {self.attr}:
-            del data[key]
+        # With one edge, PyG mistakes a value for the whole graph for that edge's.
+        stale = [key for key in data.edge_attrs() if "edge" in key or data.num_edges > 1]
+        for key in {*stale, "adj_t"} - {self.attr}:
+            if "edge_label" not in key:
+                del data[key]
         data.edge_index, data.edge_weight = edges
         return data
 

@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
+from sklearn.utils import shuffle
 from sklearn.utils.estimator_checks import check_estimator
 
 from pyg_mer import ImbalancedLabelPropagation, knn_affinity
@@ -73,14 +74,21 @@ def test_a_far_new_point_follows_its_nearest_neighbours():
 
 
 def test_digits_beat_label_spreading_and_new_points_match_refitting():
-    x, truth = load_digits(return_X_y=True)
-    order = np.random.default_rng(0).permutation(len(x))
-    x, truth = x[order], truth[order]
-    y = np.where(np.arange(len(x)) < 50, truth, -1)
-    ours = ImbalancedLabelClassifier().fit(x, y).transduction_ == truth
-    assert ours.mean() > (LabelSpreading("knn").fit(x, y).transduction_ == truth).mean() + 0.02
-    unseen = ImbalancedLabelClassifier().fit(x[:1500], y[:1500]).score(x[1500:], truth[1500:])
-    assert unseen > ours[1500:].mean() - 0.03
+    digits, runs = load_digits(return_X_y=True), []
+    for seed in range(5):
+        x, truth = shuffle(*digits, random_state=seed)
+        y = np.where(np.arange(len(x)) < 50, truth, -1)
+        ours = ImbalancedLabelClassifier().fit(x, y).transduction_ == truth
+        theirs = LabelSpreading("knn").fit(x, y).transduction_ == truth
+        unseen = ImbalancedLabelClassifier().fit(x[:1500], y[:1500]).score(x[1500:], truth[1500:])
+        runs.append([ours.mean() - theirs.mean(), unseen - ours[1500:].mean()])
+    lead, gap = np.mean(runs, axis=0)
+    assert lead > 0.02 and abs(gap) < 0.02
+
+
+def test_numpy_booleans_in_a_list_are_classes():
+    model = ImbalancedLabelClassifier().fit(X, [None, *(TRUTH[1:] == 0)])
+    assert model.transduction_.tolist() == (TRUTH == 0).tolist()
 
 
 @pytest.mark.parametrize("missing", [-1, None, np.nan, pd.NA])

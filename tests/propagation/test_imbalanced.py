@@ -72,6 +72,13 @@ def test_probabilities_follow_their_formula():
     assert_close(result.probabilities[7:], expected)
 
 
+def test_rounding_does_not_turn_ties_into_confidence(device):
+    y = torch.tensor([-1, 0, 1, 2] + [-1] * 9, device=device)
+    star = torch.stack([torch.zeros(12).long(), torch.arange(1, 13)]).to(device)
+    out = ImbalancedLabelPropagation()(y, star)
+    assert_close(out[y < 0], torch.full((10, 3), 1 / 3), 1e-2)
+
+
 def test_a_class_without_a_label_nearby_never_wins():
     y = torch.tensor([1] + [-1] * 39 + [0] * 50)
     result = solve(y, path(40), torch.ones(39, dtype=torch.float64), gamma=2)

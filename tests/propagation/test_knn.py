@@ -22,7 +22,7 @@ def equation_3_1(x, k, metric="euclidean", bandwidth="auto"):
     radius = square.fill_diagonal_(torch.inf).sort().values[:, k - 1 : k]
     joined = (square <= radius) | (square <= radius).T
     if bandwidth == "auto":
-        return joined * (-16 * ((square / (radius * radius.T).sqrt()).clamp(0.8, 1.5) - 0.8)).exp()
+        return joined * (-12 * ((square / (radius * radius.T).sqrt()).clamp(0.8, 1.5) - 0.8)).exp()
     return joined.double() if bandwidth is None else joined * (-square / 2 / bandwidth**2).exp()
 
 
@@ -124,6 +124,12 @@ def test_transform_replaces_the_edges(device):
     assert torch.equal(out.edge_index, index) and torch.equal(out.edge_weight, weight)
     assert set(out.keys()) == {"x", "y", "edge_index", "edge_weight"}
     assert data.num_edges == 2 and "edge_attr" in data
+
+
+def test_transform_keeps_labels_that_look_like_edge_attributes():
+    edge = torch.tensor([[0], [1]])
+    data = Data(torch.randn(2, 3), edge, y=torch.ones(1), edge_label=torch.ones(1))
+    assert {"y", "edge_label"} <= set(KNNAffinity()(data).keys())
 
 
 def test_transform_keeps_the_graphs_of_a_batch_apart():
