@@ -1,0 +1,41 @@
+"""What the defaults are chosen from. Only validation draws are used."""
+
+import numpy as np
+
+from benchmarks.harness import argument_parser, print_table
+from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS
+from benchmarks.propagation.protocol import Setup, Trials, pair
+
+FEATURE_SETS = (*POINT_CLOUDS, "breast cancer", "Cora words", "CiteSeer words")
+KERNELS = [
+    {"bandwidth": None},
+    {"bandwidth": "graphlearning"},
+    *({"sharpness": sharpness} for sharpness in (8, 12, 16)),
+]
+SOLVER_SETTINGS = [{}, {"gamma": 0.2}, {"decay": 0}, {"decay": 0.003}, {"decay": 0.03}]
+GROUPS = {"Graphs": HOMOPHILOUS, "Point clouds": POINT_CLOUDS, "Circles 1:20": ["circles 1:20"]}
+
+
+def main() -> None:
+    options = argument_parser(__doc__, seeds=10).parse_args()
+    trials = Trials("defaults", options)
+
+    def scores(name: str, setup: Setup) -> np.ndarray:
+        counts = (trials.count(name, per_class) for per_class in (2, 5))
+        return np.array([trials.validate(name, n, setup, options.seeds)[:, :2] for n in counts])
+
+    rows = []
+    for setup in (Setup("ours", {}, {"k": k} | kernel) for k in (10, 20, 30) for kernel in KERNELS):
+        means = [scores(name, setup).mean() for name in FEATURE_SETS]
+        rows.append([setup.describe(), *(f"{mean:.1f}" for mean in means), f"{np.mean(means):.2f}"])
+    print_table(["Graph", *FEATURE_SETS, "Mean"], rows)
+
+    rows = []
+    for setup in (Setup("ours", settings) for settings in SOLVER_SETTINGS):
+        groups = (np.array([scores(name, setup) for name in names]) for names in GROUPS.values())
+        rows.append([setup.describe(), *map(pair, groups)])
+    print_table(["Settings", *GROUPS], rows)
+
+
+if __name__ == "__main__":
+    main()

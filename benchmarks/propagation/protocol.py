@@ -1,0 +1,89 @@
+"""Draws labels, scores a method on them, and chooses settings on draws of their own."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.harness import Results
+from benchmarks.propagation.data import Graph, read_graph
+from benchmarks.propagation.methods import METHODS
+
+VALIDATION_SEED = 1000  # Test draws count from 0.
+
+
+class Setup(NamedTuple):
+    method: str
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    weights: dict[str, Any] = {}  # noqa: RUF012
+
+    def describe(self) -> str:
+        chosen = self.weights | self.settings
+        return ", ".join(f"{name}={value}" for name, value in chosen.items()) or "defaults"
+
+
+def draw_labels(y: Tensor, count: int, seed: int) -> Tensor:
+    """A uniform sample of nodes, drawn again until it holds every class, as in the thesis."""
+    generator, classes = np.random.default_rng(seed), y.cpu().numpy()
+    while True:
+        nodes = generator.integers(len(classes), size=(256, count))
+        complete = (np.diff(np.sort(classes[nodes])) > 0).sum(1) == classes.max()
+        distinct = np.diff(np.sort(nodes)).all(1)
+        if (complete & distinct).any():
+            return torch.from_numpy(nodes[complete & distinct][0]).to(y.device)
+
+
+def score(predicted: Tensor, y: Tensor) -> list[float]:
+    """Accuracy, balanced accuracy and then each class's recall, in percent."""
+    right = (predicted.cpu() == y.cpu()).double() * 100
+    recall = y.cpu().bincount(right) / y.cpu().bincount()
+    return [float(right.mean()), float(recall.mean()), *recall.tolist()]
+
+
+def pair(scores: np.ndarray) -> str:
+    """The mean accuracy and balanced accuracy of rows of `score`."""
+    return "{:.1f} / {:.1f}".format(*scores[..., :2].reshape(-1, 2).mean(0))
+
+
+class Trials:
+    """Runs setups on seeded draws, and remembers the scores."""
+
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.options, self.results = options, Results(f"propagation-{name}", options)
+
+    def graph(self, name: str, **weights: Any) -> Graph:
+        return read_graph(name, self.options.root, self.options.device, **weights)
+
+    def count(self, name: str, per_class: int) -> int:
+        return per_class * (int(self.graph(name).y.max()) + 1)
+
+    def test(self, name: str, count: int, setup: Setup) -> np.ndarray:
+        """A row of `score` on the unlabelled nodes for every seed."""
+        return self._run(name, count, setup, range(self.options.seeds))
+
+    def validate(self, name: str, count: int, setup: Setup, draws: int) -> np.ndarray:
+        return self._run(name, count, setup, range(VALIDATION_SEED, VALIDATION_SEED + draws))
+
+    def choose(
+        self, name: str, counts: Sequence[int], setups: Sequence[Setup], draws: int
+    ) -> Setup:
+        """The setup with the best mean of accuracy and balanced accuracy in validation."""
+
+        def merit(setup: Setup) -> float:
+            return sum(self.validate(name, count, setup, draws)[:, :2].mean() for count in counts)
+
+        return max(setups, key=merit) if len(setups) > 1 else setups[0]
+
+    def _run(self, name: str, count: int, setup: Setup, seeds: range) -> np.ndarray:
+        keys = [(name, count, setup, seed) for seed in seeds]
+        return np.array([self.results.get(key, self._measure, *key) for key in keys])
+
+    def _measure(self, name: str, count: int, setup: Setup, seed: int) -> list[float]:
+        graph = self.graph(name, **setup.weights)
+        nodes = draw_labels(graph.y, count, seed)
+        predicted = METHODS[setup.method](graph, nodes, **setup.settings).cpu()
+        unlabelled = torch.ones(len(predicted), dtype=torch.bool).index_fill(0, nodes.cpu(), False)
+        return score(predicted[unlabelled], graph.y.cpu()[unlabelled])
