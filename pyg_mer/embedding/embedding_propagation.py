@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from math import ceil
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 from torch.utils.data import DataLoader
 from torch_geometric.nn.inits import glorot
 from torch_geometric.typing import SparseTensor
 from tqdm.auto import tqdm
 
-from pyg_mer.arguments import check_count, check_positive
+from pyg_mer.arguments import check_count, check_positive, check_probability
 from pyg_mer.embedding.attributes import check_width, read_attributes
 from pyg_mer.embedding.label_types import (
     Encoded,
@@ -27,9 +27,11 @@ from pyg_mer.embedding.reconstruction import Reconstruction, Sampler, Triplets
 from pyg_mer.sparse import Adjacency, read_edges, undirected_adjacency
 from pyg_mer.sparse.adjacency import check_same_device
 
-FULL_BATCH_NODES = 2**17
-# Every step updates the whole table, so more batches would make an epoch quadratic in the nodes.
-MAX_BATCHES = 8
+# Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
+BATCH_ENTRIES = 2**28
+# An encoder's activations can be far larger than its output.
+ENCODER_BATCH_NODES = 2**12
+FULL_STEP_LR = 0.2
 
 
 class EmbeddingPropagation(torch.nn.Module):
@@ -71,7 +73,7 @@ class EmbeddingPropagation(torch.nn.Module):
         in_channels: int = 0,
         embedding_dim: int = 256,
         *,
-        margin: float = 10.0,
+        margin: float = 5.0,
         encoders: Mapping[str, torch.nn.Module] | None = None,
         sparse: bool = False,
     ) -> None:
@@ -115,10 +117,13 @@ class EmbeddingPropagation(torch.nn.Module):
         edge_weight: Tensor | None = None,
         *,
         inputs: Mapping[str, Input] | None = None,
-        epochs: int = 100,
+        epochs: int = 50,
         batch_size: int | None = None,
-        lr: float = 0.03,
-        encoder_lr: float = 0.003,
+        num_neighbors: int | None = None,
+        lr: float | None = None,
+        encoder_lr: float = 0.005,
+        identity_decay: float = 0.2,
+        word_decay: float = 0.04,
         progress: bool = True,
     ) -> Self:
         """Trains with Adam from the current parameters. The model moves to the graph's device.
@@ -130,24 +135,34 @@ class EmbeddingPropagation(torch.nn.Module):
             inputs: For each encoder, a tensor with one row a node, or a pair `(values, nodes)`
                 where `nodes[i]` owns `values[i]`. In a pair, a node may own many rows or none.
             epochs: The number of passes over the nodes.
-            batch_size: Nodes in a step. By default all of them up to 131,072, and for a larger
-                graph even batches of that size at most, or eight batches if that is fewer.
-            lr: The learning rate of the tables and of the linear maps after the encoders.
-            encoder_lr: The learning rate of the modules in `encoders`.
+            batch_size: Nodes in a step. By default as many as possible, up to
+                `2**28 / embedding_dim`, or 4,096 if there are encoders.
+            num_neighbors: If given, a node with more neighbours is reconstructed in training from
+                this many, drawn at random. It bounds the size of a batch.
+            lr: The learning rate of the two tables. By default 0.2, divided by the square root of
+                the number of batches.
+            encoder_lr: The learning rate of the encoders.
+            identity_decay: The share by which each epoch shrinks the identity table.
+            word_decay: The same for the word table.
             progress: Whether to show a progress bar with the loss.
 
         Returns:
             The model.
         """
         check_count("epochs", epochs)
-        check_positive("lr", lr)
+        if lr is not None:
+            check_positive("lr", lr)
         check_positive("encoder_lr", encoder_lr)
-        loader = self.loader(x, edge_index, edge_weight, inputs=inputs, batch_size=batch_size)
+        check_probability("identity_decay", identity_decay)
+        check_probability("word_decay", word_decay)
+        batching: dict[str, Any] = {"batch_size": batch_size, "num_neighbors": num_neighbors}
+        loader = self.loader(x, edge_index, edge_weight, inputs=inputs, **batching)
         self.to(edge_index.device if isinstance(edge_index, Tensor) else edge_index.device())
-        optimizers = self._optimizers(lr, encoder_lr)
+        optimizers = self._optimizers(lr or FULL_STEP_LR / len(loader) ** 0.5, encoder_lr)
         bar = tqdm(total=epochs * len(loader), desc=type(self).__name__, disable=not progress)
         with bar, self._mode(training=True), torch.enable_grad():
             for _ in range(epochs):
+                self._shrink(identity_decay, word_decay)
                 for batch in loader:
                     self.zero_grad()
                     loss = self.loss(batch)
@@ -168,6 +183,7 @@ class EmbeddingPropagation(torch.nn.Module):
         *,
         inputs: Mapping[str, Input] | None = None,
         batch_size: int | None = None,
+        num_neighbors: int | None = None,
         shuffle: bool = True,
         **kwargs: Any,
     ) -> DataLoader:
@@ -178,15 +194,19 @@ class EmbeddingPropagation(torch.nn.Module):
             edge_index: As in `fit`.
             edge_weight: As in `fit`.
             inputs: As in `fit`.
-            batch_size: As in `fit`. A batch also brings all the neighbours of its nodes.
+            batch_size: As in `fit`. A batch also brings the neighbours of its nodes.
+            num_neighbors: As in `fit`.
             shuffle: Whether each pass takes the nodes in a new order.
             **kwargs: Further arguments of `torch.utils.data.DataLoader`.
         """
         if batch_size is None:
-            num_batches = min(-(-self.num_nodes // FULL_BATCH_NODES), MAX_BATCHES)
-            batch_size = -(-self.num_nodes // num_batches)
+            most = ENCODER_BATCH_NODES if self.encoders else BATCH_ENTRIES / self.embedding_dim
+            batch_size = ceil(self.num_nodes / ceil(self.num_nodes / most))
         check_count("batch_size", batch_size)
-        sampler = Sampler(self._read(x, edge_index, edge_weight, inputs, self.num_nodes))
+        if num_neighbors is not None:
+            check_count("num_neighbors", num_neighbors)
+        types = self._read(x, edge_index, edge_weight, inputs, self.num_nodes)
+        sampler = Sampler(types, num_neighbors)
         nodes: Any = range(self.num_nodes)
         return DataLoader(nodes, int(batch_size), shuffle, collate_fn=sampler, **kwargs)
 
@@ -211,6 +231,7 @@ class EmbeddingPropagation(torch.nn.Module):
         *,
         inputs: Mapping[str, Input] | None = None,
         inductive: bool = False,
+        include_self: bool = False,
         num_nodes: int | None = None,
     ) -> Tensor:
         """Embeds the nodes of the training graph, and any that have been appended to it.
@@ -221,6 +242,8 @@ class EmbeddingPropagation(torch.nn.Module):
             edge_weight: Non-negative weights of shape `[num_edges]`.
             inputs: As in `fit`, for the whole graph.
             inductive: Whether every node, rather than each unseen one, is embedded by `r`.
+            include_self: Whether `r` also averages over the node's own labels, so that an unseen
+                node's own words count. The paper leaves them out.
             num_nodes: The size of the whole graph, if neither `x` nor the edges show it.
 
         Returns:
@@ -237,7 +260,7 @@ class EmbeddingPropagation(torch.nn.Module):
         reconstruct = torch.arange(num_nodes, device=device) >= (0 if inductive else self.num_nodes)
         with self._mode(training=False):
             pairs = zip(types, self._embedders(), strict=True)
-            return torch.cat([part.embed(embedder, reconstruct) for part, embedder in pairs], 1)
+            return torch.cat([part.embed(f, reconstruct, include_self) for part, f in pairs], 1)
 
     def _count_nodes(
         self, x: Any, edge_index: Adjacency, inputs: Mapping[str, Input] | None
@@ -294,16 +317,20 @@ class EmbeddingPropagation(torch.nn.Module):
         return [*tables, *self.encoders.values()]
 
     def _optimizers(self, lr: float, encoder_lr: float) -> list[torch.optim.Optimizer]:
-        theirs = {
-            p: None for e in self.encoders.values() for p in e.get_submodule("module").parameters()
-        }
-        table = self.identities.weight
-        ours = [p for p in self.parameters() if p not in theirs and p is not table]
-        groups = [{"params": ours}, {"params": list(theirs), "lr": encoder_lr}]
+        groups: list[dict[str, Any]] = [
+            {"params": [] if self.words is None else [self.words.weight]},
+            {"params": self.encoders.parameters(), "lr": encoder_lr},
+        ]
         rest = torch.optim.Adam(groups, lr, fused=True)
         if self.identities.sparse:
-            return [torch.optim.SparseAdam([table], lr), rest]
-        return [torch.optim.Adam([table], lr, fused=True), rest]
+            return [torch.optim.SparseAdam(self.identities.parameters(), lr), rest]
+        return [torch.optim.Adam(self.identities.parameters(), lr, fused=True), rest]
+
+    def _shrink(self, identity_decay: float, word_decay: float) -> None:
+        """Makes the tables forget their noise, which the margin alone lets them keep."""
+        for table, decay in (self.identities, identity_decay), (self.words, word_decay):
+            if table is not None and table.weight.requires_grad:
+                table.weight.detach().mul_(1 - decay)
 
     @contextmanager
     def _mode(self, *, training: bool) -> Iterator[None]:

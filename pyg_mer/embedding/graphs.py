@@ -77,7 +77,11 @@ class Graphs:
         self.held: Graph | None = None
         self.stream: Iterable[Data] = ()
         self.prepare: Callable[[Features], Features] = lambda x: x
-        if edge_index is not None or edge_weight is not None or isinstance(source, Tensor):
+        if edge_index is None and (edge_weight is not None or isinstance(source, Adjacency)):
+            raise TypeError(
+                "'edge_index' is missing. Pass it with 'x', or pass a Data object alone."
+            )
+        if edge_index is not None:
             self.held = Graph.read(source, edge_index, edge_weight)
         elif isinstance(source, Data):
             self.held = read_data(source)

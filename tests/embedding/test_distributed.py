@@ -1,0 +1,38 @@
+import os
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.testing import assert_close
+
+from pyg_mer import LowRankEmbedding
+from tests.embedding.planted import planted_graph
+
+# The read-out, and how many of the graphs the first rank holds.
+CASES = [("weighted", 1), ("thesis", 2), ("weighted", 0)]
+
+
+def fit_shards(rank, folder, graphs):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
+    store = f"file://{folder}/store"
+    dist.init_process_group("gloo", store, timedelta(minutes=10), world_size=2, rank=rank)
+    states = []
+    for readout, cut in CASES:
+        model = LowRankEmbedding(8, readout=readout)
+        model.fit(graphs[cut:] if rank else graphs[:cut], process_group=dist.group.WORLD)
+        states.append(model.state_dict())
+    torch.save(states, folder / f"{rank}.pt")
+    with pytest.raises(ValueError, match=r"\[40, 41\] columns on the ranks"):
+        model.fit(planted_graph(20, 40 + rank), process_group=dist.group.WORLD)
+    dist.destroy_process_group()
+
+
+def test_two_processes_equal_one_on_all_graphs(tmp_path):
+    graphs = [planted_graph(30 + 9 * seed, seed=seed) for seed in range(3)]
+    for graph in graphs:
+        graph.x = graph.x.double()
+    torch.multiprocessing.spawn(fit_shards, (tmp_path, graphs), nprocs=2)
+    expected = [LowRankEmbedding(8, readout=name).fit(graphs).state_dict() for name, _ in CASES]
+    for rank in range(2):
+        assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, atol=1e-5, rtol=0)

@@ -1,0 +1,261 @@
+import io
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
+from torch_geometric.datasets import Planetoid
+from torch_geometric.loader import DataLoader
+from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+
+from pyg_mer import LowRankEmbedding
+from pyg_mer.embedding.low_rank import READOUTS
+from tests.embedding import oracle
+from tests.embedding.planted import centroid_accuracy, planted_graph
+from tests.graphs import FORMATS, KINDS, in_format, random_graph
+
+
+def embed(*graph, dim=8, **options):
+    return LowRankEmbedding(dim, **options).fit(*graph)(*graph)
+
+
+def assert_same_geometry(actual, expected, **tolerance):
+    """Equal but for a rotation."""
+    assert_close((actual @ actual.T).cpu(), (expected @ expected.T).cpu(), **tolerance)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_equals_the_dense_formula(kind, readout, device):
+    edge_index, weight = random_graph(kind, 20, 30, device=device)
+    for x, idf in (torch.randn(20, 9), False), (torch.poisson(torch.ones(20, 9) / 2), True):
+        x = x.to(device, torch.float64)
+        a = oracle.undirected(edge_index, weight, 20)
+        if readout == "thesis":
+            expected = oracle.thesis_embedding(x, a, 4, idf=idf)
+        else:
+            expected = oracle.low_rank_embedding(x, a, 4, idf=idf, weighted=readout == "weighted")
+        assert_same_geometry(embed(x, edge_index, weight, readout=readout), expected)
+
+
+def test_randomised_svd_finds_the_leading_directions():
+    x = (torch.randn(80, 4) @ torch.randn(4, 60) + torch.randn(80, 60) / 4).double()
+    edge_index, _ = random_graph("directed", 80, 200)
+    a = oracle.undirected(edge_index, None, 80)
+    expected = oracle.low_rank_embedding(x, a, 4, idf=False, weighted=False, hops=2)
+    actual = embed(x, edge_index, readout="plain", num_hops=2)
+    assert_same_geometry(actual, expected, atol=1e-5, rtol=0)
+
+
+def test_z_stretches_the_attributes_that_neighbours_share():
+    data = planted_graph(300, 120)
+    scores = {
+        readout: centroid_accuracy(
+            embed(data.x, data.edge_index, dim=128, readout=readout)[:, :64], data.y
+        )
+        for readout in ("weighted", "plain")
+    }
+    assert scores["weighted"] > max(scores["plain"] + 0.05, 0.85)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_graph_format_agrees(name, device):
+    x = torch.randn(12, 5, dtype=torch.float64, device=device)
+    graph = random_graph("duplicated", device=device)
+    assert_close(embed(x, *in_format(name, *graph, 12)), embed(x, *graph))
+
+
+def test_every_attribute_format_agrees(device):
+    data = planted_graph(40, 30).to(device)
+    x = data.x + (torch.rand_like(data.x) < 0.2)  # dense enough to be kept dense
+    row, col = x.nonzero().T
+    repeated = torch.sparse_coo_tensor(torch.stack([row, col]).repeat(1, 2), x[row, col].repeat(2))
+    forms = [x.to_sparse(), x.to_sparse_csr(), x.to_sparse_csc(), repeated, x.long(), x.half()]
+    forms += [normalize(x, p=1), x * 1e25]
+    forms += [SparseTensor.from_dense(x)] if WITH_TORCH_SPARSE else []
+    expected = embed(x, data.edge_index)
+    for form in forms:
+        assert_close(embed(form, data.edge_index), expected, atol=1e-3, rtol=0)
+
+
+def test_sparse_input_too_large_to_be_dense():
+    size = 200_000
+    nodes = torch.arange(size)
+    x = torch.sparse_coo_tensor(torch.stack([nodes, nodes % 50]), torch.ones(size), (size, size))
+    out = embed(x, torch.stack([nodes, nodes.roll(50)]), dim=4, num_hops=1)
+    assert out.shape == (size, 4)
+    assert_close(out[50:100], out[:50])
+    assert out.std(0).min() > 0.1
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+def test_loader_equals_union(readout, device):
+    graphs = [planted_graph(30 + 9 * seed, seed=seed) for seed in range(5)]
+    for graph in graphs:
+        graph.x, graph.edge_weight = graph.x.double(), torch.rand(graph.num_edges).double()
+    union = Batch.from_data_list(graphs)
+    expected = LowRankEmbedding(8, readout=readout).fit(
+        union.x, union.edge_index, union.edge_weight
+    )
+    for source in graphs, DataLoader(graphs, 2, shuffle=True), union.clone().to(device):
+        model = LowRankEmbedding(8, readout=readout).to(device).fit(source)
+        assert_close(model.cpu().state_dict(), expected.state_dict(), atol=1e-5, rtol=0)
+    assert graphs[0].x.is_cpu
+
+
+def test_a_stream_is_not_held():
+    alive, most = set(), []
+
+    class Tracked(Data):
+        def __del__(self):
+            alive.discard(id(self))
+
+    class Stream:
+        def __iter__(self):
+            for seed in range(6):
+                graph = Tracked(**planted_graph(20, seed=seed).to_dict())
+                alive.add(id(graph))
+                most.append(len(alive))
+                yield graph
+
+    LowRankEmbedding(8).fit(Stream())
+    assert max(most) <= 2
+
+
+def test_unseen_graphs_share_the_basis():
+    seen, unseen = planted_graph(seed=0), planted_graph(seed=1)
+    model = LowRankEmbedding(32).fit(seen)
+    union = Batch.from_data_list([seen, unseen])
+    out = model(union.x, union.edge_index)
+    assert_close(out[150:], model(unseen.x, unseen.edge_index))
+    assert centroid_accuracy(out, union.y, test=slice(150, None)) > 0.75
+
+
+def test_relabelling_the_nodes_permutes_the_rows():
+    data, order = planted_graph(), torch.randperm(150)
+    x = data.x.double()
+    assert_close(
+        embed(x[order], order.argsort()[data.edge_index]), embed(x, data.edge_index)[order]
+    )
+
+
+def test_seed_decides_and_nothing_else_changes():
+    data = planted_graph()
+    graph = data.x.requires_grad_(), data.edge_index, torch.rand(data.num_edges)
+    copies, state = [part.clone() for part in graph], torch.get_rng_state()
+    first = embed(*graph)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert_close(graph, copies, atol=0, rtol=0)
+    torch.manual_seed(1)
+    with torch.autocast("cpu"):
+        assert torch.equal(embed(*graph), first)
+    assert not torch.equal(embed(*graph, seed=1), first)
+
+
+@pytest.mark.parametrize("readout", READOUTS)
+def test_state_dict_loads_into_a_fresh_instance(readout, device):
+    data, file = planted_graph().to(device), io.BytesIO()
+    model = LowRankEmbedding(8, readout=readout).fit(data)
+    torch.save(torch.nn.Sequential(model).state_dict(), file)
+    file.seek(0)
+    fresh = torch.nn.Sequential(LowRankEmbedding(8, readout=readout))
+    fresh.load_state_dict(torch.load(file, weights_only=True))
+    assert_close(fresh[0](data.x, data.edge_index), model(data.x, data.edge_index))
+
+
+def test_state_dict_of_the_first_release_keeps_its_meaning():
+    state = {
+        "column_weight": [3.0, 4.0],
+        "mean": [0.5, 0.5],
+        "projection": [[1.0], [2.0]],
+        "length": [2.0, 0.5],
+    }
+    model = LowRankEmbedding(2)
+    model.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
+    out = model(torch.tensor([[1.0, 1], [1, 0]]), torch.tensor([[0], [1]]))
+    assert_close(out, torch.tensor([[0.35, 0.2], [-0.25, 0.2]]))
+
+
+DEGENERATE = {
+    "ones": lambda x: torch.ones_like(x),
+    "zeros": lambda x: torch.zeros_like(x),
+    "sparse zeros": lambda x: torch.zeros_like(x).to_sparse(),
+    "constant column": lambda x: torch.cat([x, torch.ones(len(x), 1)], 1),
+    "duplicate columns": lambda x: x.repeat(1, 30),
+    "empty rows": lambda x: x * (torch.arange(len(x)) % 2)[:, None],
+    "one column": lambda x: x[:, :1],
+}
+
+
+@pytest.mark.parametrize("name", DEGENERATE)
+def test_degenerate_input_gives_finite_output_of_full_width(name, device):
+    x = DEGENERATE[name](torch.randn(12, 5)).to(device)
+    complete = torch.ones(12, 12).nonzero().T
+    for edge_index in random_graph("directed")[0], complete, complete[:, :0]:
+        for options in {}, {"readout": "thesis"}, {"penalty": "frobenius"}:
+            out = embed(x, edge_index.to(device), dim=65, **options)
+            assert out.shape == (12, 65)
+            assert out.isfinite().all()
+
+
+def test_one_node_and_none():
+    x, edge_index = torch.rand(1, 3), torch.zeros(2, 0, dtype=torch.long)
+    model = LowRankEmbedding(6).fit(x, edge_index)
+    assert_close(model(x, edge_index), torch.zeros(1, 6))
+    assert model(x[:0], edge_index).shape == (0, 6)
+
+
+def test_bad_input_is_named():
+    x, edge_index = torch.rand(12, 5), random_graph("directed")[0]
+    model = LowRankEmbedding(8)
+    assert repr(model) == "LowRankEmbedding(8, readout='weighted')"
+    with pytest.raises(ValueError, match="not fitted"):
+        model(x, edge_index)
+    expected = model.fit(x, edge_index)(x, edge_index)
+    with pytest.raises(ValueError, match="4 columns but the model was fitted on 5"):
+        model(x[:, :4], edge_index)
+    for call in model, model.fit:
+        with pytest.raises(ValueError, match="NaN or infinite"):
+            call(x / 0, edge_index)
+        with pytest.raises(IndexError, match="names node"):
+            call(x[:5], edge_index)
+    graphs = [Data(x, edge_index), Data(x[:, :4], edge_index)]
+    for source, error, message in [
+        (graphs, ValueError, "4 columns but the first graph has 5"),
+        (iter(graphs), TypeError, "read several times"),
+        ([], ValueError, "no graphs"),
+        ([x], TypeError, "must yield PyG Data"),
+        (Data(edge_index=edge_index, num_nodes=12), ValueError, "Use EmbeddingPropagation"),
+        (Data(x[:0], edge_index[:, :0]), ValueError, "no rows"),
+        (x, TypeError, "'edge_index' is missing"),
+    ]:
+        with pytest.raises(error, match=message):
+            model.fit(source)
+    assert_close(model(x, edge_index), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    {
+        "embedding_dim": 1,
+        "readout": "z",
+        "num_hops": 0,
+        "penalty": "l1",
+        "penalty_weight": 0,
+    }.items(),
+)
+def test_bad_argument_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        LowRankEmbedding(**{name: value})
+
+
+def test_cora(data_root):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    data = Planetoid(data_root / "Planetoid", "Cora")[0]
+    out = embed(normalize(data.x, p=1), data.edge_index, dim=512)
+    assert_close(out, embed(data.x, data.edge_index, dim=512), atol=0.05, rtol=0)
+    classifier = linear_model.LogisticRegression().fit(
+        out[data.train_mask], data.y[data.train_mask]
+    )
+    assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
