@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
+from torch_geometric.typing import WITH_PYG_LIB
+from torch_geometric.utils import index_sort
 
 from pyg_mer.serw.transform import edge_attributes
 from pyg_mer.sparse import inverse_power
@@ -25,9 +27,10 @@ def looks_sampled(edge_index: Tensor, num_nodes: int) -> bool:
 class SamplingCorrection(BaseTransform):
     """Rescales a mini-batch's `edge_serw` to make up for the edges that sampling left out.
 
-    Pass it as the `transform` of a `NeighborLoader` with the default, uniform sampling. A node
-    that kept `k` of its `d` incoming edges has their weights multiplied by `d / k`, and always
-    gets its own loop at the true weight. The expected aggregation is then the full graph's.
+    Pass it as the `transform` of a `NeighborLoader` that samples without weights or times. Each
+    weight is divided by its edge's chance of being drawn, and a node always gets its own loop at
+    the true weight. The expected aggregation is then the full graph's. With torch_sparse that
+    needs a fan-out above 1 or `replace=True`, since a single draw never takes a node's last edge.
 
     It also takes the induced subgraphs of `RandomNodeLoader` and `ClusterLoader`, if the full
     graph has `data.n_id = torch.arange(data.num_nodes)`. There it restores the size of each
@@ -37,9 +40,10 @@ class SamplingCorrection(BaseTransform):
     Args:
         data: The full graph, after `SERWTransform`.
         attr_name: The name of the weights.
+        replace: The `replace` of the `NeighborLoader`.
     """
 
-    def __init__(self, data: Data, attr_name: str = "edge_serw") -> None:
+    def __init__(self, data: Data, attr_name: str = "edge_serw", *, replace: bool = False) -> None:
         if not isinstance(data, Data):
             raise TypeError(f"'data' must be a Data object, but is a {type(data).__name__}.")
         if attr_name not in data:
@@ -52,6 +56,10 @@ class SamplingCorrection(BaseTransform):
         self.num_loops = target[loops].bincount(minlength=data.num_nodes)
         self.loops = loops[target[loops].argsort(stable=True)]
         self.first_loop = self.num_loops.cumsum(0) - self.num_loops
+        # For each edge, how many follow it in its target's list. Only uneven draws need that.
+        self.following: Tensor | None = None
+        if not (replace or WITH_PYG_LIB):
+            self.following = self.degree.cumsum(0)[target] - 1 - index_sort(target)[1].argsort()
 
     def forward(self, batch: Data) -> Data:
         if "n_id" not in batch:
@@ -62,16 +70,27 @@ class SamplingCorrection(BaseTransform):
         source, target = batch.edge_index
         nodes, between = batch.n_id.to(self.degree.device), source != target
         weights = batch[self.attr_name]
-        if "e_id" in batch:  # A loop was one of the draws, so it counts on both sides.
-            degree, drawn = self.degree[nodes], target
+        if "e_id" in batch:
+            scale = inverse_power(self._expected_draws(batch, nodes).to(weights))
         else:
-            degree, drawn = self.degree[nodes] - self.num_loops[nodes], target[between]
-        kept = drawn.bincount(minlength=len(nodes)).to(weights)
-        scale = (degree.to(weights) * inverse_power(kept))[target].where(between, 1)
+            kept = target[between].bincount(minlength=len(nodes)).to(weights)
+            degree = (self.degree[nodes] - self.num_loops[nodes]).to(weights)
+            scale = (degree * inverse_power(kept))[target].where(between, 1)
         batch[self.attr_name] = weights * scale[:, None]
         if "e_id" in batch:
             self._replace_loops(batch, nodes, between)
         return batch
+
+    def _expected_draws(self, batch: Data, nodes: Tensor) -> Tensor:
+        """How often the sampler takes each of the batch's edges, on average."""
+        target = batch.edge_index[1].to(nodes.device)
+        drawn, degree = target.bincount()[target].double(), self.degree[nodes][target]
+        if self.following is None:
+            return drawn / degree
+        # torch_sparse runs Floyd's sampling with a range that is one short. Of d edges it takes
+        # each of the last k with chance (k - 1) / (d - 1), and any other with k / (d - 1).
+        late = self.following[batch.e_id.to(nodes.device)] < drawn
+        return ((drawn - late.double()) / (degree - 1)).where(drawn < degree, 1)
 
     def _replace_loops(self, batch: Data, nodes: Tensor, between: Tensor) -> None:
         """Swaps the loops that happened to be drawn for those of all the batch's nodes."""

@@ -39,9 +39,9 @@ def test_full_fan_out_is_exact(data):
 
 
 @needs_sampler
-@pytest.mark.parametrize(("fan_out", "replace"), [(1, False), (3, False), (3, True)])
+@pytest.mark.parametrize(("fan_out", "replace"), [(2, False), (4, False), (1, True), (3, True)])
 def test_the_correction_makes_sampled_aggregation_unbiased(data, fan_out, replace):
-    conv, correct = SERWConv(4, 1, heads=2), SamplingCorrection(data)
+    conv, correct = SERWConv(4, 1, heads=2), SamplingCorrection(data, replace=replace)
     data.x = data.x.abs()
     conv.lin.weight.data.abs_()
     exact = conv(data.x, data.edge_index, edge_serw=data.edge_serw)
