@@ -13,6 +13,7 @@ GROUPS = {
     "pyg_mer.propagation": "Label propagation",
     "pyg_mer.embedding": "Embeddings",
 }
+NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier"], key=str.lower)
 SKIPPED = {"reset_parameters", "extra_repr"}
 
 
@@ -63,7 +64,7 @@ def entry(name: str) -> list[str]:
 def page() -> str:
     parts = ["# API reference", "Generated from the docstrings by `python docs/write_api.py`."]
     for package, title in GROUPS.items():
-        names = [n for n in dir(pyg_mer) if getattr(pyg_mer, n).__module__.startswith(package)]
+        names = [n for n in NAMES if getattr(pyg_mer, n).__module__.startswith(package)]
         parts += [f"## {title}", ", ".join(f"[`{name}`](#{name.lower()})" for name in names)]
         parts += [part for name in names for part in entry(name)]
     return "\n\n".join(parts) + "\n"

@@ -50,7 +50,7 @@ def main():
     dist.barrier()
     graphs = list(PPI(f"{args.root}/PPI", transform=SERWTransform(heads=6)))
 
-    model = MERGCN(50, 1024, 3, 121, heads=4, output_heads=6, residual=True, norm="instance_norm")
+    model = MERGCN(50, 1024, 3, 121, heads=4, output_heads=6, residual=True, norm="graph_norm")
     train(model, graphs, args.epochs, device)
     dist.destroy_process_group()
 

@@ -12,7 +12,7 @@ from pyg_mer import MERGCN, SERWTransform
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--root", default="data")
-parser.add_argument("--epochs", type=int, default=20)
+parser.add_argument("--epochs", type=int, default=25)
 parser.add_argument("--hidden-channels", type=int, default=1024)
 args = parser.parse_args()
 
@@ -37,11 +37,11 @@ train_loader, val_loader, test_loader = (
 
 # Normalising each channel over a graph's nodes saves most of the epochs.
 model = MERGCN(
-    50, args.hidden_channels, 3, 121, heads=4, output_heads=6, residual=True, norm="instance_norm"
+    50, args.hidden_channels, 3, 121, heads=4, output_heads=6, residual=True, norm="graph_norm"
 ).to(device)
 optimizer = torch.optim.Adam(model.parameters())
 schedule = torch.optim.lr_scheduler.OneCycleLR(
-    optimizer, 0.005, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
+    optimizer, 0.02, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
 )
 
 

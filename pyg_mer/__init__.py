@@ -1,5 +1,54 @@
 """Graph convolution, label propagation and node embeddings for PyTorch Geometric."""
 
-from pyg_mer.embedding import *  # noqa: F403
-from pyg_mer.propagation import *  # noqa: F403
-from pyg_mer.serw import *  # noqa: F403
+from typing import TYPE_CHECKING
+
+from pyg_mer.embedding import EmbeddingPropagation, LowRankEmbedding
+from pyg_mer.propagation import (
+    ImbalancedLabelPropagation,
+    ImbalancedResult,
+    KNNAffinity,
+    LaplacianLabelPropagation,
+    PropagationResult,
+    knn_affinity,
+)
+from pyg_mer.serw import (
+    MERGCN,
+    PreparedGraph,
+    SamplingCorrection,
+    SERWConv,
+    SERWTransform,
+    consistency_loss,
+    entropy_rate,
+    serw_norm,
+)
+
+if TYPE_CHECKING:
+    from pyg_mer.propagation.estimator import ImbalancedLabelClassifier as ImbalancedLabelClassifier
+
+# The classifier is left out, so that a star import works without scikit-learn.
+__all__ = [
+    "MERGCN",
+    "EmbeddingPropagation",
+    "ImbalancedLabelPropagation",
+    "ImbalancedResult",
+    "KNNAffinity",
+    "LaplacianLabelPropagation",
+    "LowRankEmbedding",
+    "PreparedGraph",
+    "PropagationResult",
+    "SERWConv",
+    "SERWTransform",
+    "SamplingCorrection",
+    "consistency_loss",
+    "entropy_rate",
+    "knn_affinity",
+    "serw_norm",
+]
+
+
+def __getattr__(name: str) -> type:
+    if name != "ImbalancedLabelClassifier":
+        raise AttributeError(f"module 'pyg_mer' has no attribute {name!r}")
+    from pyg_mer.propagation.estimator import ImbalancedLabelClassifier
+
+    return ImbalancedLabelClassifier

@@ -42,8 +42,9 @@ def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
 def outcomes(
     recipe: str, dataset: str, name: str, options: argparse.Namespace
 ) -> tuple[Settings, list[dict[str, Any]]]:
-    """The candidate with the best validation score over two seeds, and its runs."""
+    """The candidate with the best validation score over the first two seeds, and its runs."""
     results = harness.Results("mergcn", options)
+    num_seeds = options.seeds or (100 if dataset in PLANETOID else 10)
 
     def runs(settings: Settings, seeds: int) -> list[dict[str, Any]]:
         return [
@@ -56,11 +57,11 @@ def outcomes(
         ]
 
     def merit(settings: Settings) -> float:
-        return statistics.mean(run["validation"] for run in runs(settings, 2))
+        return statistics.mean(run["validation"] for run in runs(settings, min(num_seeds, 2)))
 
     candidates = read_settings(dataset, recipe, name)
     chosen = max(candidates, key=merit) if len(candidates) > 1 else candidates[0]
-    return chosen, runs(chosen, options.seeds or (100 if dataset in PLANETOID else 10))
+    return chosen, runs(chosen, num_seeds)
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ class Settings:
     feature_dropout: float = 0.0
     node_dropout: float = 0.0
     consistency: float = 0.0
+    temperature: float = 0.5
     # Optimisation
     lr: float = 0.01
     weight_decay: float = 0.0

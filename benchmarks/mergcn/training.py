@@ -73,7 +73,7 @@ class Trainer:
         loss = self.task.loss(labelled(logits, data), data.y)
         if self.settings.consistency and self.teacher is not None:
             weight = self.settings.consistency * min(self.epoch / 100, 1)
-            loss = loss + weight * consistency_loss(logits, self.teacher)
+            loss = loss + weight * consistency_loss(logits, self.teacher, self.settings.temperature)
         loss.backward()
         self.optimizer.step()
         if self.schedule is not None:
