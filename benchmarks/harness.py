@@ -69,7 +69,8 @@ def environment(device: torch.device) -> dict[str, Any]:
 class Results:
     """Measurements kept in a file of JSON lines, so that an interrupted run resumes.
 
-    Each line holds its key, its value and the environment. Delete the file to measure afresh.
+    Each line holds its key, its value and the environment. Lines from other hardware are ignored.
+    Delete the file to measure afresh.
     """
 
     def __init__(self, name: str, options: argparse.Namespace) -> None:
@@ -77,7 +78,11 @@ class Results:
         self.path = options.out / f"{name}-{options.device.type}.jsonl"
         self.environment = environment(options.device)
         lines = self.path.read_text().splitlines() if self.path.exists() else []
-        self.values = {_name(row["key"]): row["value"] for row in map(json.loads, lines)}
+        self.values = {
+            _name(row["key"]): row["value"]
+            for row in map(json.loads, lines)
+            if all(row["environment"][part] == self.environment[part] for part in ("cpu", "gpu"))
+        }
 
     def get(self, key: Any, measure: Callable[..., Any], *arguments: Any) -> Any:
         """The value stored for `key`, or else `measure(*arguments)`. Put the settings in `key`."""

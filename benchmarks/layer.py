@@ -94,9 +94,9 @@ def build_steps(case: Case, device: torch.device) -> dict[str, Step]:
     steps["prepared"] = training_step(layer(SERWConv), x, prepared)
     if device.type == "cuda":
         steps["prepared, Triton"] = training_step(layer(SERWConv, kernel="triton"), x, prepared)
-    steps["compiled GATConv"] = training_step(
-        torch.compile(layer(GATConv), dynamic=True), x, graphs
-    )
+    torch.compiler.reset()
+    compiled = torch.compile(layer(GATConv), dynamic=False)
+    steps["compiled GATConv"] = training_step(compiled, x, graphs)
     if case.dropout == 0:
         gcn = GCNConv(case.width, case.heads * case.channels, cached=True).to(device)
         steps["cached GCNConv"] = training_step(gcn, x, graphs)
@@ -107,13 +107,15 @@ def build_steps(case: Case, device: torch.device) -> dict[str, Step]:
 def measure(case: Case, device: torch.device) -> dict[str, dict[str, float]]:
     steps = build_steps(case, device)
     times: dict[str, list[float]] = {name: [] for name in steps}
+    # Only this one derives the weights, and pays for the copy that the layer then keeps.
+    first = {"MiB": harness.peak_mebibytes(steps["SERWConv"], device)}
     for step in steps.values():
         step()
     # Rounds alternate between the layers, so that a drift of the machine reaches all alike.
     for _ in range(3):
         for name, step in steps.items():
             times[name] += harness.sample_seconds(step, device, total=0.3)
-    return {
+    return {"SERWConv, first step": first} | {
         name: {
             "ms": 1e3 * statistics.median(times[name]),
             "MiB": harness.peak_mebibytes(step, device),
@@ -123,7 +125,7 @@ def measure(case: Case, device: torch.device) -> dict[str, dict[str, float]]:
 
 
 def cell(row: dict[str, dict[str, float]], name: str, unit: str) -> str:
-    if name not in row:
+    if unit not in row.get(name, {}):
         return ""
     value = row[name][unit]
     ratio = f" ({value / row['SERWConv'][unit]:.1f}x)" if name != "SERWConv" else ""
@@ -140,11 +142,12 @@ def main() -> None:
         for case in CASES[options.sizes]
     }
     names = list(dict.fromkeys(name for row in rows.values() for name in row))
-    names.sort(key=lambda name: not name.startswith(("SERW", "prepared")))
+    names.sort(key=lambda name: (not name.startswith(("SERW", "prepared")), name != "SERWConv"))
     for unit in ("ms", "MiB"):
+        shown = [name for name in names if any(cell(row, name, unit) for row in rows.values())]
         harness.print_table(
-            [f"Nodes, edges, input, heads x channels ({unit})", *names],
-            [[case, *(cell(row, name, unit) for name in names)] for case, row in rows.items()],
+            [f"Nodes, edges, input, heads x channels ({unit})", *shown],
+            [[case, *(cell(row, name, unit) for name in shown)] for case, row in rows.items()],
         )
 
 

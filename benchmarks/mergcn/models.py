@@ -52,20 +52,19 @@ class BaselineLayer(torch.nn.Module):
         self.drop_weights = Dropout(settings.dropout)
 
     def forward(self, x: Any, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        projected = self.drop_features(self.lin(x))
+        projected = self.lin(x).unflatten(1, (self.heads, -1))
+        hops = [self.drop_features(projected)]
         if isinstance(self.conv, GATConv):
-            out, (_, alpha) = self.conv(projected, edge_index, return_attention_weights=True)
-            hops = [out.unflatten(1, (self.heads, -1))]
-            for _ in range(self.hops - 1):
-                pair = (hops[-1], hops[-1])
-                hops.append(self.conv.propagate(edge_index, x=pair, alpha=alpha, size=None))
+            # As in GAT's original code, attention sees the features before they are dropped.
+            scores = tuple((projected * a).sum(-1) for a in (self.conv.att_src, self.conv.att_dst))
+            alpha = self.conv.edge_updater(edge_index, alpha=scores, edge_attr=None, size=None)
+            for _ in range(self.hops):
+                hops.append(self.conv.propagate(edge_index, x=(hops[-1],) * 2, alpha=alpha))
         else:
             edge_weight = self.drop_weights(edge_weight[None])[0]
-            hops = []
             for _ in range(self.hops):
-                projected = self.conv(projected, edge_index, edge_weight)
-                hops.append(projected[:, None])
-        out = hops[0] if self.hops == 1 else sum(hops) / self.hops
+                hops.append(self.conv(hops[-1][:, 0], edge_index, edge_weight)[:, None])
+        out = hops[1] if self.hops == 1 else sum(hops[1:]) / self.hops
         out = (out.mean(1) if self.last else out.flatten(1)) + self.bias
         return out if self.res is None else out + self.res(x)
 

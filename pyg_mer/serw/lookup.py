@@ -49,6 +49,11 @@ class WeightLookup:
                 raise ValueError("A PreparedGraph holds its own weights: pass none beside it.")
             return _check_prepared(edge_index, needs, shape, x.device)
 
+        if torch.jit.is_tracing():
+            raise ValueError(
+                "torch.jit.trace would fix the graph and ignore later ones. Use torch.compile, "
+                "or pass a PreparedGraph."
+            )
         options.check_flow(edge_index, needs.flow)
         if adjacency.is_matrix(edge_index):
             adjacency.check_matrix_shape(edge_index, shape)
@@ -128,11 +133,13 @@ def _check_prepared(
     graph: PreparedGraph | SparseMatrix, needs: Needs, shape: tuple[int, int], device: torch.device
 ) -> SparseMatrix:
     if isinstance(graph, PreparedGraph):
-        if graph.flow != needs.flow:
-            raise ValueError(
-                f"The PreparedGraph has flow={graph.flow!r} but the layer has {needs.flow!r}. "
-                "Give both the same."
-            )
+        for name in ("flow", "variant", "add_self_loops"):
+            ours, theirs = getattr(needs, name), getattr(graph, name)
+            if theirs not in (None, ours):
+                raise ValueError(
+                    f"The PreparedGraph has {name}={theirs!r} but the layer has {ours!r}. "
+                    "Give both the same."
+                )
         graph = graph.matrix
     if graph.shape != shape:
         raise ValueError(

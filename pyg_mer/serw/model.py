@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
+from torch_geometric.sampler.base import SubgraphType
 from tqdm import tqdm
 
 from pyg_mer.arguments import check_count, check_probability
@@ -183,13 +184,19 @@ class MERGCN(BasicGNN):
             raise ValueError(
                 "The loader's graph has no 'edge_serw'. Apply SERWTransform to the full graph."
             )
+        if self.convs[0].flow != "source_to_target":
+            raise ValueError(
+                "NeighborLoader gathers the sources of a node's edges, so inference needs the "
+                "default 'flow'. Flip 'edge_index' instead."
+            )
         fan_out = [-1] * max(conv.hops for conv in self.convs)
         if (
             loader.node_sampler.num_neighbors.values != fan_out
             or len(loader.dataset) != loader.data.num_nodes
             or loader.drop_last
+            or loader.node_sampler.subgraph_type == SubgraphType.bidirectional
         ):
             raise ValueError(
                 "Exact inference needs every neighbour of every node. Create the loader with "
-                f"num_neighbors={fan_out}, and without 'input_nodes' or 'drop_last'."
+                f"num_neighbors={fan_out}, and no 'input_nodes', 'drop_last' or 'subgraph_type'."
             )

@@ -20,7 +20,8 @@ class PreparedGraph:
     layer then has nothing to check or compare, and a step on dense features reads no value on
     the host, as capturing a CUDA graph requires.
 
-    The other arguments are those of `serw_norm`.
+    The other arguments are those of `serw_norm`. A layer must have the same `variant`,
+    `add_self_loops` and `flow`.
 
     Args:
         edge_serw: Precomputed weights `[E, heads]`, used as given, with no loops added.
@@ -68,7 +69,11 @@ class PreparedGraph:
             matrix = options.with_heads(pattern, edge_serw[:, :heads], dtype)
         self.matrix = matrix.for_training()
         self.flow = flow
+        # Given weights suit any layer.
+        self.variant = variant if edge_serw is None else None
+        self.add_self_loops = add_self_loops if edge_serw is None else None
 
+    @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "PreparedGraph":
         """Returns the graph on another device."""
         moved = copy.copy(self)

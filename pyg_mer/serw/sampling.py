@@ -27,10 +27,11 @@ def looks_sampled(edge_index: Tensor, num_nodes: int) -> bool:
 class SamplingCorrection(BaseTransform):
     """Rescales a mini-batch's `edge_serw` to make up for the edges that sampling left out.
 
-    Pass it as the `transform` of a `NeighborLoader` that samples without weights or times. Each
-    weight is divided by its edge's chance of being drawn, and a node always gets its own loop at
-    the true weight. The expected aggregation is then the full graph's. With torch_sparse that
-    needs a fan-out above 1 or `replace=True`, since a single draw never takes a node's last edge.
+    Pass it as the `transform` of a `NeighborLoader` that has no `weight_attr`, `time_attr` or
+    `subgraph_type`. Each weight is divided by its edge's chance of being drawn, and a node always
+    gets its own loop at the true weight. The expected aggregation is then the full graph's. With
+    torch_sparse that needs a fan-out above 1 or `replace=True`, since a single draw never takes a
+    node's last edge.
 
     It also takes the induced subgraphs of `RandomNodeLoader` and `ClusterLoader`, if the full
     graph has `data.n_id = torch.arange(data.num_nodes)`. There it restores the size of each
@@ -100,7 +101,8 @@ class SamplingCorrection(BaseTransform):
         loops = self.loops[self.first_loop[nodes][owner] + rank]
         added = {key: self.data[key][loops] for key in edge_attributes(self.data._store)}
         for key, values in {"e_id": loops, **added}.items():
-            batch[key] = torch.cat([batch[key][between], values.to(batch[key].device)])
+            device = batch[key].device
+            batch[key] = torch.cat([batch[key][between.to(device)], values.to(device)])
         new_edges = owner.to(batch.edge_index).expand(2, -1)
         batch.edge_index = torch.cat([batch.edge_index[:, between], new_edges], dim=1)
         # The edges are no longer in the order of hops, so trimming by these counts would be wrong.

@@ -95,6 +95,16 @@ class SERWTransform(BaseTransform):
 
     def _transform_batch(self, batch: Batch) -> Batch:
         """Loops go to the end of each graph, so that the batch can still be taken apart."""
+        for store in batch.edge_stores:
+            slices = batch._slice_dict.get(store._key, batch._slice_dict)
+            keys = ["edge_index", *edge_attributes(store)] if "edge_index" in store else []
+            if any(
+                key not in slices or slices["edge_index"][-1] != store.num_edges for key in keys
+            ):
+                raise ValueError(
+                    "The batch's edges or edge attributes were changed after batching, so it "
+                    "cannot be taken apart. Transform each graph first, or call serw_norm."
+                )
         followed = [key[:-6] for key in batch.keys() if key.endswith("_batch")]  # noqa: SIM118
         out = Batch.from_data_list([self(data) for data in batch.to_data_list()], followed)
         for old, new in zip(batch.stores, out.stores, strict=True):

@@ -1,5 +1,7 @@
 """A sparse matrix, or one matrix a head on a shared pattern, that multiplies dense tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -46,8 +48,8 @@ class SparseMatrix:
     def device(self) -> torch.device:
         return self.values.device
 
-    def size(self, dim: int) -> int:
-        return self.shape[dim]
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
     def with_values(self, values: Tensor) -> "SparseMatrix":
         return SparseMatrix(self.pattern, values)

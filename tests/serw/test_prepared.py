@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
 from tests.graphs import FORMATS, in_format, random_graph
@@ -24,9 +25,31 @@ def test_it_equals_the_plain_graph_and_owns_its_copies(name, device):
 
 
 def test_a_training_step_reads_no_value_on_the_host():
+    called = set()
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            called.add(operator)
+            return operator(*args, **kwargs or {})
+
+    def operators_that_wait(graph):
+        called.clear()
+        with Record():
+            model(x, graph).sum().backward()
+        tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        return [operator for operator in called if tags & set(operator.tags)]
+
+    index, x = random_graph("directed")[0], torch.randn(12, 4)
+    model = MERGCN(4, 8, 2, 3, residual=True, hops=2)
+    assert operators_that_wait(index)
+    assert not operators_that_wait(PreparedGraph(index, heads=8))
+
+
+def test_dropout_needs_no_values_off_the_cpu():
     # Meta tensors have no values, so any read raises.
-    graph = PreparedGraph(random_graph("directed")[0], heads=8).to("meta")
-    model = MERGCN(4, 8, 2, 3, dropout=0.5, input_dropout=0.5, residual=True, hops=2).to("meta")
+    with torch.inference_mode():
+        graph = PreparedGraph(random_graph("directed")[0], heads=8).to("meta")
+    model = MERGCN(4, 8, 2, 3, dropout=0.5, input_dropout=0.5, node_dropout=0.5).to("meta")
     model(torch.empty(12, 4, device="meta"), graph).sum().backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
 
@@ -59,6 +82,8 @@ def test_a_mismatch_is_refused():
         (SERWConv(4, 2), (x, graph, weight), "its own weights"),
         (SERWConv(4, 2), (x, graph.to("meta")), "one device"),
         (SERWConv(4, 2, flow="target_to_source"), (x, graph), "flow="),
+        (SERWConv(4, 2, variant="sym"), (x, graph), "variant="),
+        (SERWConv(4, 2, add_self_loops=False), (x, graph), "add_self_loops="),
     ]:
         with pytest.raises(ValueError, match=message):
             conv(*arguments)

@@ -7,7 +7,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
-from torch_geometric.nn import Sequential, to_hetero
+from torch_geometric.nn import Sequential, summary, to_hetero
 
 from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
 from tests.graphs import random_graph
@@ -183,3 +183,14 @@ class TestCompile:
         assert_close(
             program(x, looped.flip(0), None, edge_serw), conv(x, looped.flip(0), None, edge_serw)
         )
+
+
+def test_summary_lists_the_layers():
+    text = summary(MERGCN(4, 8, 2, 3), torch.randn(12, 4), random_graph("directed")[0])
+    assert text.count("SERWConv") == 2
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
+def test_tracing_does_not_freeze_the_graph_silently():
+    with pytest.raises(ValueError, match="would fix the graph"):
+        torch.jit.trace(SERWConv(4, 2), (torch.randn(12, 4), random_graph("directed")[0]))

@@ -57,8 +57,10 @@ def test_the_correction_makes_sampled_aggregation_unbiased(data, fan_out, replac
 
 
 @needs_sampler
-def test_every_sampled_node_gets_its_true_loop_and_attributes_stay_aligned(data):
+def test_every_sampled_node_gets_its_true_loop_and_attributes_stay_aligned(data, device):
+    data = data.to(device)
     batch = next(iter(NeighborLoader(data, [2], batch_size=9, transform=SamplingCorrection(data))))
+    batch, data = batch.cpu(), data.cpu()
     loops = [global_weights(each).diagonal(dim1=1, dim2=2)[:, batch.n_id] for each in (batch, data)]
     assert_close(*loops)
     assert torch.equal(batch.n_id[batch.edge_index], data.edge_index[:, batch.e_id])
@@ -132,6 +134,10 @@ def test_inexact_inference_is_refused(data):
         model.inference(NeighborLoader(data, [-1]))
     with pytest.raises(ValueError, match=r"num_neighbors=\[-1\]"):
         model.eval().inference(NeighborLoader(data, [5]))
+    with pytest.raises(ValueError, match="subgraph_type"):
+        model.inference(NeighborLoader(data, [-1], subgraph_type="bidirectional"))
+    with pytest.raises(ValueError, match="default 'flow'"):
+        MERGCN(4, 8, 2, flow="target_to_source").eval().inference(NeighborLoader(data, [-1]))
     del data.edge_serw
     with pytest.raises(ValueError, match="Apply SERWTransform"):
         model.inference(NeighborLoader(data, [-1]))

@@ -80,6 +80,21 @@ def test_a_batch_equals_its_graphs():
         assert_close(part.to_dict(), transform(alone).to_dict())
 
 
+def test_a_batch_that_was_edited_is_refused():
+    longer, annotated = (Batch.from_data_list([graph(), graph()]) for _ in range(2))
+    longer.edge_index = longer.edge_index.repeat(1, 2)
+    annotated.edge_cost = torch.rand(annotated.num_edges)
+    for batch in (longer, annotated):
+        with pytest.raises(ValueError, match="changed after batching"):
+            SERWTransform(3)(batch)
+
+
+def test_a_heterogeneous_batch_equals_its_graphs():
+    data = HeteroData(a={"x": graph().x}, a__near__a={"edge_index": graph().edge_index})
+    out = SERWTransform(2)(Batch.from_data_list([data, data]))
+    assert_close(out[1].to_dict(), SERWTransform(2)(data).to_dict())
+
+
 def test_relations_within_a_node_type_get_weights():
     data, plain = HeteroData(), graph()
     data["a"].x, data["b"].x = plain.x, plain.x
@@ -135,18 +150,19 @@ def test_weights_travel_as_the_values_of_adj_t(layout):
 
 
 @pytest.mark.parametrize(
-    ("later", "kind"),
+    ("later", "kind", "caught"),
     [
-        (T.GCNNorm(), "loops"),
-        (lambda data: data.clone().coalesce(), "duplicated"),
-        (T.ToUndirected(), "directed"),
-        (lambda data: T.RandomLinkSplit()(data)[0], "directed"),
+        (T.GCNNorm(), "loops", True),
+        (lambda data: data.clone().coalesce(), "duplicated", True),
+        # These two carry the weights along, so that nothing shows them to be stale.
+        (T.ToUndirected(), "directed", False),
+        (lambda data: T.RandomLinkSplit()(data)[0], "directed", False),
     ],
 )
-def test_a_later_change_of_edges_is_caught_or_cured_by_transforming_last(later, kind):
+def test_a_later_change_of_edges_is_cured_by_transforming_last(later, kind, caught):
     transform, conv = SERWTransform(2), SERWConv(4, 2, heads=2)
     changed = later(transform(graph(kind)))
-    if len(changed.edge_serw) != changed.num_edges:
+    if caught:
         with pytest.raises(ValueError, match="after every transform that changes edges"):
             conv(changed.x, changed.edge_index, edge_serw=changed.edge_serw)
         changed.edge_weight = None
