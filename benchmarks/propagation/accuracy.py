@@ -12,11 +12,13 @@ from benchmarks.propagation.protocol import Setup, Trials, pair, score
 
 PER_CLASS = (2, 5, 20)
 VALIDATION_DRAWS = 3
+ALPHAS = (0.2, 0.5, 0.8, 0.9, 0.99)
 OURS = {"Defaults": Setup("ours"), "`balanced`": Setup("ours", {"balanced": True})}
 PEERS = {
-    "PyG": [Setup("pyg", {"alpha": alpha}) for alpha in (0.8, 0.9, 0.99)],
+    "PyG, 0.9": [Setup("pyg", {"alpha": 0.9})],
+    "PyG, tuned": [Setup("pyg", {"alpha": alpha}) for alpha in ALPHAS],
     "`LabelSpreading`": [
-        *(Setup("spreading", {"alpha": alpha}) for alpha in (0.2, 0.8, 0.9, 0.99)),
+        *(Setup("spreading", {"alpha": alpha}) for alpha in ALPHAS),
         Setup("spreading", {"alpha": 0.99, "max_iter": 1000}),
     ],
     "Poisson": [Setup("poisson")],
@@ -40,17 +42,18 @@ def compare(trials: Trials, name: str, graphs: list[dict]) -> dict[str, np.ndarr
     }
 
 
-def print_means(title: str, groups: dict[str, Scores]) -> None:
+def print_means(groups: dict[str, Scores]) -> None:
     """Means over the data sets and label counts, and our lead with its standard error."""
-    rows = []
+    means, leads = [], []
     for group, scores in groups.items():
         by_seed = {
             method: np.mean([one[method][..., :2] for one in scores.values()], (0, 1))
             for method in OURS | PEERS
         }
-        leads = (by_seed["Defaults"] - by_seed[peer] for peer in ("PyG", "Poisson"))
-        rows.append([group, *map(pair, by_seed.values()), *map(_lead, leads)])
-    print_table([title, *OURS, *PEERS, "Lead over PyG", "Lead over Poisson"], rows)
+        means.append([group, *map(pair, by_seed.values())])
+        leads.append([group, *(_lead(by_seed["Defaults"] - by_seed[peer]) for peer in PEERS)])
+    print_table(["Mean over", *OURS, *PEERS], means)
+    print_table(["Lead of the defaults", *PEERS], leads)
 
 
 def _lead(differences: np.ndarray) -> str:
@@ -78,7 +81,7 @@ def public_split(name: str, root: Path, device: torch.device) -> list[str]:
     def accuracy(predicted: torch.Tensor, mask: torch.Tensor) -> float:
         return score(predicted[mask], data.y[mask])[0]
 
-    candidates = (pyg(graph, train, **setup.settings) for setup in PEERS["PyG"])
+    candidates = (pyg(graph, train, **setup.settings) for setup in PEERS["PyG, tuned"])
     tuned = max(candidates, key=lambda predicted: accuracy(predicted, data.val_mask))
     return [name, *(f"{accuracy(p, data.test_mask):.1f}" for p in (ours(graph, train), tuned))]
 
@@ -95,7 +98,6 @@ def main() -> None:
     own = {name: compare(trials, name, PEER_GRAPHS) for name in POINT_CLOUDS}
     print()
     print_means(
-        "Mean over",
         {
             "All 11, same graph": clouds | graphs,
             "All 11, peers' choice of graph": own | graphs,
@@ -107,7 +109,7 @@ def main() -> None:
     print_details(trials, clouds | graphs | others, options.per_class)
     print_details(trials, own, options.per_class)
     splits = (public_split(name, options.root, options.device) for name in HOMOPHILOUS[:3])
-    print_table(["Public split", "Defaults", "PyG"], splits)
+    print_table(["Public split", "Defaults", "PyG, tuned"], splits)
 
 
 if __name__ == "__main__":

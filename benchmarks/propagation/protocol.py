@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +26,15 @@ class Setup(NamedTuple):
         return ", ".join(f"{name}={value}" for name, value in chosen.items()) or "defaults"
 
 
+@cache  # With rare classes, a draw takes many attempts.
 def draw_labels(y: Tensor, count: int, seed: int) -> Tensor:
     """A uniform sample of nodes, drawn again until it holds every class, as in the thesis."""
     generator, classes = np.random.default_rng(seed), y.cpu().numpy()
     while True:
-        nodes = generator.integers(len(classes), size=(256, count))
+        if count <= 100:  # Small samples often miss a class, and seldom repeat a node.
+            nodes = generator.integers(len(classes), size=(256, count))
+        else:
+            nodes = generator.choice(len(classes), (1, count), replace=False)
         complete = (np.diff(np.sort(classes[nodes])) > 0).sum(1) == classes.max()
         distinct = np.diff(np.sort(nodes)).all(1)
         if (complete & distinct).any():

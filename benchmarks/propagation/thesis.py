@@ -14,7 +14,7 @@ VALIDATION_DRAWS = 20
 class Experiment(NamedTuple):
     name: str
     k: int  # Table 3.3
-    bandwidth: float  # Table 3.4, for GFHF and LGC
+    bandwidth: float  # Table 3.4, for LGC
     quoted: dict[int, list[float]]  # Tables 3.5 to 3.7: each class's error, by number of labels
 
 
@@ -42,13 +42,11 @@ def print_experiment(trials: Trials, experiment: Experiment) -> None:
     name, k, bandwidth, quoted = experiment
     sizes = trials.graph(name).y.bincount().cpu().numpy()
     tuned = trials.choose(name, list(quoted), TUNING, VALIDATION_DRAWS)
-    gaussian = {"k": k, "bandwidth": bandwidth}
     setups = {
         "Defaults": Setup("ours"),
         "`balanced`": Setup("ours", {"balanced": True}),
         f"Tuned: {tuned.describe()}": tuned,
-        "GFHF": Setup("classic", {"method": "gfhf"}, gaussian),
-        "LGC": Setup("classic", {"method": "lgc"}, gaussian),
+        "LGC": Setup("classic", {"method": "lgc"}, {"k": k, "bandwidth": bandwidth}),
     }
     rows = []
     for count, errors in quoted.items():
