@@ -12,7 +12,7 @@ from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks import harness
 from benchmarks.graphs import random_graph
-from pyg_mer import PreparedGraph, SERWConv
+from pyg_mer import PreparedGraph, SERWConv, serw_norm
 
 Step = Callable[[], object]
 
@@ -89,7 +89,10 @@ def build_steps(case: Case, device: torch.device) -> dict[str, Step]:
         "GATConv": training_step(layer(GATConv), x, graphs),
     }
     if case.graphs > 1:
-        return steps
+        conv = layer(SERWConv)
+        weighted = [serw_norm(graph, None, case.nodes, heads=case.heads) for graph in graphs]
+        given = training_step(lambda x, pair: conv(x, pair[0], edge_serw=pair[1]), x, weighted)
+        return steps | {"prepared": given}
     prepared = [PreparedGraph(graphs[0], None, case.nodes, heads=case.heads)]
     steps["prepared"] = training_step(layer(SERWConv), x, prepared)
     if device.type == "cuda":

@@ -10,6 +10,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
+# Beyond this many elements, reading one head among the others costs more than copying it out.
+_FITS_CACHE = 2**21
+
 
 @cache
 def _silence_beta_notice() -> None:
@@ -40,7 +43,8 @@ def product(ptr: Tensor, index: Tensor, values: Tensor, dense: Tensor) -> Tensor
     for weights, source, target in zip(
         values.to(dtype).contiguous(), wide.unbind(1), out.unbind(1), strict=True
     ):
-        target.addmm_(_csr(ptr, index, weights, len(wide)), source, beta=0)
+        packed = source.contiguous() if wide.numel() > _FITS_CACHE else source
+        target.addmm_(_csr(ptr, index, weights, len(wide)), packed, beta=0)
     return out.to(dense.dtype)
 
 

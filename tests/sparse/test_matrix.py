@@ -3,7 +3,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-from pyg_mer.sparse import SparseMatrix, inverse_power
+from pyg_mer.sparse import SparseMatrix, inverse_power, torch_kernel
 from pyg_mer.sparse.product import entry_dots, product
 
 
@@ -89,3 +89,12 @@ def test_inverse_power_of_zero_is_zero_with_zero_gradient():
     out.sum().backward()
     assert out.tolist() == [0, 0.5]
     assert values.grad.tolist() == [0, -1 / 16]
+
+
+def test_an_operand_too_large_for_the_cache(device):
+    nodes = torch_kernel._FITS_CACHE // 6 + 1
+    row, col = torch.tensor([[0, 0, 1], [5, nodes - 1, 7]], device=device)
+    values, x = torch.randn(2, 3, device=device), torch.randn(nodes, 2, 3, device=device)
+    terms = values.t()[..., None] * x[col]
+    out = SparseMatrix.from_entries(row, col, values, (2, nodes)) @ x
+    assert_close(out, torch.stack([terms[0] + terms[1], terms[2]]))
