@@ -9,7 +9,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.semi_supervised import LabelSpreading
 
-from pyg_mer.propagation.estimator import ImbalancedLabelClassifier
+from pyg_mer import ImbalancedLabelClassifier
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out", default="label-propagation.png", help="where to save the picture")

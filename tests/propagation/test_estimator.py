@@ -14,8 +14,7 @@ from sklearn.semi_supervised import LabelSpreading
 from sklearn.utils import shuffle
 from sklearn.utils.estimator_checks import check_estimator
 
-from pyg_mer import ImbalancedLabelPropagation, knn_affinity
-from pyg_mer.propagation.estimator import ImbalancedLabelClassifier
+from pyg_mer import ImbalancedLabelClassifier, ImbalancedLabelPropagation, knn_affinity
 from tests.propagation.oracles import affinity, connected_graph, indicator, some_labels, terms
 
 X, TRUTH = make_blobs([60, 30, 15], centers=[[0, 9], [9, 0], [9, 9]], random_state=0)

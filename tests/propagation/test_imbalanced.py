@@ -1,7 +1,10 @@
+from functools import cache
+
+import numpy as np
 import pytest
 import torch
 
-from benchmarks.harness import load
+from benchmarks.harness import LOADERS, load
 from pyg_mer import ImbalancedLabelPropagation, knn_affinity
 from tests.graphs import FORMATS, KINDS, in_format, random_graph
 from tests.propagation.oracles import (
@@ -38,6 +41,15 @@ def test_bipartite_graph_on_which_algorithm_2_oscillates(device):
     assert (algorithm_2(A, Y, 0.2, 1000) - algorithm_2(A, Y, 0.2, 1001)).abs().max() > 0.01
     result = solve(y.to(device), index.to(device), weight.to(device), decay=0)
     assert_close(result.scores, equation_3_8(A, Y, 0.2))
+
+
+def test_disconnected_graph_on_which_algorithm_2_diverges():
+    y, index = some_labels(), torch.cat([path(6), path(6) + 6], dim=1)
+    A, Y = affinity(index, None, 12), indicator(y)
+    assert algorithm_2(A, Y, 0.2, 2000).max() > 1.8 * algorithm_2(A, Y, 0.2, 1000).max()
+    scores = solve(y, index, torch.ones(10, dtype=torch.float64), decay=0).scores
+    for part in (slice(0, 6), slice(6, 12)):
+        assert_close(scores[part], equation_3_8(A[part, part], Y[part], 0.2))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -245,15 +257,23 @@ def test_repr():
     assert repr(ImbalancedLabelPropagation()) == expected
 
 
-@pytest.mark.parametrize("name", ["Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers"])
+@cache
+def real_graph(name, root):
+    if name in LOADERS:
+        data = load(name, root)[0]
+        return data.y, data.edge_index, torch.ones(data.num_edges)
+    file = np.load(root / f"{name}.npz")
+    return torch.tensor(file["y"]), *knn_affinity(torch.tensor(file["x"]))
+
+
+@pytest.mark.parametrize(
+    "name", ["Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers", "usps", "wikipedia"]
+)
 @pytest.mark.parametrize("options", [{}, {"gamma": 0.2, "decay": 0}])
 def test_float32_gives_the_labels_of_float64(name, options, data_root, device):
-    data = load(name, data_root)[0].to(device)
-    mask, model = torch.randperm(data.num_nodes)[:40], ImbalancedLabelPropagation(**options)
-    weight = torch.ones(data.num_edges, device=device)
-    single, double = (
-        model.solve(data.y, data.edge_index, mask, w) for w in (weight, weight.double())
-    )
+    y, index, weight = (tensor.to(device) for tensor in real_graph(name, data_root))
+    mask, model = torch.randperm(len(y))[:40], ImbalancedLabelPropagation(**options)
+    single, double = (model.solve(y, index, mask, w) for w in (weight, weight.double()))
     assert single.converged and single.gamma == double.gamma
     # Symmetric nodes tie exactly, and rounding may break a tie either way.
     chosen = double.probabilities.gather(1, single.predictions[:, None]).flatten()
