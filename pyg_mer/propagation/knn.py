@@ -1,5 +1,6 @@
 """The weighted k-nearest-neighbour graph of Eq. 3.1."""
 
+import math
 from typing import Literal, TypeAlias
 
 import torch
@@ -34,7 +35,7 @@ class NeighborGraph:
         self.index, self.bandwidth = NeighborIndex(x, metric), bandwidth
         self.size, self.k = x.shape[0], k
         square, neighbor = self.index.search_others(min(k, self.size - 1))
-        self.radius = _radius(square)
+        self.radius = self._radius(square)
         weight = self._weigh(square, neighbor, self.index.points.usable).to(x.dtype)
         if weight.numel() and bandwidth not in (None, "auto") and not weight.any():
             raise ValueError(
@@ -58,20 +59,20 @@ class NeighborGraph:
             _rows(neighbor), neighbor.flatten(), weight.flatten(), shape
         )
 
+    def _radius(self, square: Tensor) -> Tensor:
+        """The distance to the last neighbour that counts as local, or 0 if there is none."""
+        # Among few points, the k-th neighbour lies in another cluster.
+        return square[:, : math.isqrt(self.size)][:, -1:].sum(1).sqrt()
+
     def _weigh(self, square: Tensor, neighbor: Tensor, usable: Tensor) -> Tensor:
         if self.bandwidth is None:
             exponent = torch.zeros_like(square)
         elif self.bandwidth == "auto":
-            relative = square / (_radius(square)[:, None] * self.radius[neighbor])
+            relative = square / (self._radius(square)[:, None] * self.radius[neighbor])
             exponent = SHARPNESS * (relative.nan_to_num(0).clamp(NEAR, FAR) - NEAR)
         else:
             exponent = square / (2 * self.bandwidth**2)
         return torch.exp(-exponent) * (usable[:, None] & self.index.points.usable[neighbor])
-
-
-def _radius(square: Tensor) -> Tensor:
-    """The distance to the last neighbour, or 0 if there is none."""
-    return square[:, -1:].sum(1).sqrt()
 
 
 def _rows(neighbor: Tensor) -> Tensor:
@@ -98,8 +99,8 @@ def knn_affinity(
             gets no edge.
         bandwidth: `None` for weights of 1, or `sigma` for `exp(-d^2 / (2 sigma^2))`. `"auto"` is a
             Gaussian that adapts to the local density and ignores the scale of `x`: with `r` the
-            distance to the `k`-th neighbour and `t = d^2 / (r_i r_j)` clamped to `[0.8, 1.5]`, the
-            weight is `exp(-12 (t - 0.8))`.
+            distance to neighbour number `min(k, sqrt(num_nodes))` and `t = d^2 / (r_i r_j)`
+            clamped to `[0.8, 1.5]`, the weight is `exp(-12 (t - 0.8))`.
 
     Returns:
         `edge_index`, sorted, with both directions and no loops, and `edge_weight`, in float64 if

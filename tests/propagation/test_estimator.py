@@ -108,6 +108,13 @@ def test_cross_validation_scores_only_labelled_samples():
     assert cross_val_score(ImbalancedLabelClassifier(), X, Y, cv=2).tolist() == [1, 1]
 
 
+def test_fewer_samples_than_neighbours():
+    x, truth = make_blobs([8, 4], centers=[[0, 0], [9, 9]], shuffle=False, random_state=0)
+    model = ImbalancedLabelClassifier().fit(x, ["a"] * 3 + [None] * 8 + ["b"])
+    assert (model.transduction_ == "b").tolist() == (truth == 1).tolist()
+    assert model.predict([[1, 1], [8, 8]]).tolist() == ["a", "b"]
+
+
 def test_a_single_class():
     model = ImbalancedLabelClassifier().fit(X, np.where(Y == 0, 7, -1))
     assert set(model.transduction_) == set(model.predict(X + 1)) == {7}

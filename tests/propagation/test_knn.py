@@ -19,8 +19,9 @@ def equation_3_1(x, k, metric="euclidean", bandwidth="auto"):
         square = 1 - torch.cosine_similarity(x[:, None], x[None], dim=2)
     else:
         square = (x[:, None] - x[None]).square().sum(2)
-    radius = square.fill_diagonal_(torch.inf).sort().values[:, k - 1 : k]
-    joined = (square <= radius) | (square <= radius).T
+    ranked = square.fill_diagonal_(torch.inf).sort().values
+    near, radius = square <= ranked[:, k - 1, None], ranked[:, min(k, int(len(x) ** 0.5)) - 1, None]
+    joined = near | near.T
     if bandwidth == "auto":
         return joined * (-12 * ((square / (radius * radius.T).sqrt()).clamp(0.8, 1.5) - 0.8)).exp()
     return joined.double() if bandwidth is None else joined * (-square / 2 / bandwidth**2).exp()
@@ -33,13 +34,13 @@ def matrix(x, *arguments, **options):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("bandwidth", ["auto", None, 1.5])
-@pytest.mark.parametrize("width", [4, 20])
-def test_equals_equation_3_1(layout, metric, bandwidth, width, device, monkeypatch):
+@pytest.mark.parametrize(("width", "k"), [(4, 5), (20, 9)])
+def test_equals_equation_3_1(layout, metric, bandwidth, width, k, device, monkeypatch):
     monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 40 * 7)
     x = torch.randn(40, width, dtype=torch.float64) * (torch.rand(40, width) > 0.1)
     given = LAYOUTS[layout](x.to(device))
-    actual = matrix(given, 5, metric=metric, bandwidth=bandwidth)
-    assert_close(actual, equation_3_1(x, 5, metric, bandwidth))
+    actual = matrix(given, k, metric=metric, bandwidth=bandwidth)
+    assert_close(actual, equation_3_1(x, k, metric, bandwidth))
 
 
 @pytest.mark.parametrize("width", [2, 20])
