@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.utils import sort_edge_index
 
 from pyg_mer.sparse import connected_components, read_edges, read_features, undirected_adjacency
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
@@ -48,8 +49,11 @@ def test_bad_graphs_are_refused(arguments, error, message):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("keep_loops", [False, True])
-def test_undirected_adjacency(kind, keep_loops, device):
+@pytest.mark.parametrize("sort_by_row", [None, False, True])
+def test_undirected_adjacency(kind, keep_loops, sort_by_row, device):
     index, weight = random_graph(kind, device=device)
+    if sort_by_row is not None:
+        index, weight = sort_edge_index(index, weight, sort_by_row=sort_by_row)
     matrix = undirected_adjacency(
         read_edges(index, weight, 12), weight.dtype, keep_loops=keep_loops
     )
