@@ -1,6 +1,5 @@
 """Dense float64 references, written from the formulas and sharing no code with the package."""
 
-import scipy.linalg
 import torch
 from torch.nn.functional import normalize
 
@@ -49,18 +48,6 @@ def proximal_gradient(m, x, weight, penalty, steps=1500):
             s, u = torch.linalg.eigh((moved + moved.T) / 2)
             new = u * (s - step * weight).relu() @ u.T
         z, ahead = new, new + k / (k + 3) * (new - z)
-    return z
-
-
-def sylvester_iteration(gram, b, weight, steps):
-    """Algorithm 1 of the thesis, from `X^T X` and `X^T M X`."""
-    inverse = gram.inverse()
-    z = inverse @ b @ inverse
-    for _ in range(steps):
-        u, s, _ = torch.linalg.svd(z)
-        root = u * s @ u.T
-        sides = root @ gram, weight / 2 * inverse, root @ b @ inverse
-        z = torch.from_numpy(scipy.linalg.solve_sylvester(*(side.numpy() for side in sides)))
     return z
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from benchmarks.embedding.optimum import sylvester_iteration
 from pyg_mer import LowRankEmbedding
 from pyg_mer.embedding import solver
 from tests.embedding import oracle
@@ -39,7 +40,7 @@ def test_optimum_equals_a_dense_solve(penalty, weight, device):
 def test_optimum_equals_the_sylvester_iteration(weight, tolerance):
     solution, m, x = problem("nuclear", weight)
     assert solution.iterations > 0
-    expected = oracle.sylvester_iteration(x.T @ x, x.T @ m @ x, weight, steps=100)
+    expected = sylvester_iteration(x.T @ x, x.T @ m @ x, weight, steps=100)
     assert_close(solution.z, expected, atol=tolerance, rtol=0)
     ours, theirs = (oracle.objective(m, x, z, weight, "nuclear") for z in (solution.z, expected))
     assert ours <= theirs + solution.duality_gap + 1e-12
