@@ -46,9 +46,10 @@ def public_split(data: Data) -> Split:
     return Split(*(np.flatnonzero(mask.cpu()) for mask in masks))
 
 
-def share_split(num_nodes: int, share: float, seed: int) -> Split:
+def share_split(num_nodes: int, share: float, seed: int, validation_seed: int = 0) -> Split:
     """Trains on `share` of all nodes. One fifth validates in every split, and is never tested."""
-    validation, rest = np.split(np.random.default_rng(0).permutation(num_nodes), [num_nodes // 5])
+    order = np.random.default_rng(validation_seed).permutation(num_nodes)
+    validation, rest = np.split(order, [num_nodes // 5])
     rest = np.random.default_rng([1, seed]).permutation(rest)
     train, test = np.split(rest, [round(share * num_nodes)])
     return Split(train, validation, test)

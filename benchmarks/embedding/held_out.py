@@ -15,7 +15,8 @@ def measure(method: str, name: str, options: Namespace) -> dict[str, list[float]
     y = load(name, options.root, options.device).y
 
     def accuracy(share: float, count: int, grid: tuple[float, ...]) -> list[float]:
-        splits = [evaluation.share_split(len(y), share, seed) for seed in range(count)]
+        # With a validation seed of 0, the validation fifth is exactly minesweeper's mines.
+        splits = [evaluation.share_split(len(y), share, seed, 7) for seed in range(count)]
         return evaluation.classify(z, y, splits, evaluation.logistic, grid)["test"]
 
     few, grid = max(options.seeds // 6, 1), (0.03, 0.3, 3, 30, 300)

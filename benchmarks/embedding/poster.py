@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from benchmarks import harness
 from benchmarks.embedding import evaluation
@@ -29,6 +30,11 @@ def score(z: Tensor, y: Tensor, split: evaluation.Split) -> Scores:
     return {part: values[0] for part, values in result.items()}
 
 
+def with_word_sets(data: Data) -> Data:
+    """In EP-B a node has a word or does not. PubMed comes with TF-IDF weights."""
+    return Data((data.x > 0).float(), data.edge_index, y=data.y)
+
+
 def transductive(method: str | int, name: str, options: Namespace) -> list[Scores]:
     """`method` is a baseline's name or a margin. One embedding serves all splits."""
     data = load(name, options.root, options.device)
@@ -36,6 +42,7 @@ def transductive(method: str | int, name: str, options: Namespace) -> list[Score
     if isinstance(method, str):
         z = timed_embedding(method, name, options)[0]
     else:
+        data = with_word_sets(data)
         z = embedding_propagation(data, margin=method)(data)
     return [score(z, data.y, evaluation.poster_split(data.y, s)) for s in range(options.seeds)]
 
@@ -47,6 +54,7 @@ def inductive(method: str | int, name: str, seed: int, options: Namespace) -> di
     if isinstance(method, str):
         embed = evaluation.fit_without(METHODS[method], data, split.test)
         return {"": score(embed(data), data.y, split)}
+    data = with_word_sets(data)
     embed = evaluation.fit_without(partial(embedding_propagation, margin=method), data, split.test)
     return {label: score(embed(data, **way), data.y, split) for label, way in READOUTS.items()}
 

@@ -9,7 +9,7 @@ from pyg_mer.embedding.graphs import Graph, Graphs
 
 OVERSAMPLING = 16
 ROUNDS = 4
-BLOCK_ROWS = 2**16
+BLOCK_ROWS = 2**11  # Float64 copies this small stay in the cache.
 
 
 def leading_subspace(
