@@ -20,6 +20,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.transforms import LargestConnectedComponents
 from torch_geometric.utils import (
     from_scipy_sparse_matrix,
+    grid,
     remove_self_loops,
     to_scipy_sparse_matrix,
     to_torch_csr_tensor,
@@ -86,6 +87,9 @@ def read_points(name: str, root: Path) -> tuple[Any, np.ndarray, str]:
 @cache
 def read_graph(name: str, root: Path, device: torch.device, **weights: Any) -> Graph:
     """A point cloud's kNN graph, or the largest component of a graph, as Poisson learning needs."""
+    if name.startswith("mesh 1:"):  # A square grid, with the smaller class along one side.
+        y = torch.arange(100**2) % 100 < 100 // (1 + int(name.removeprefix("mesh 1:")))
+        return Graph(y.long().to(device), remove_self_loops(grid(100, 100)[0])[0].to(device), None)
     if name in HOMOPHILOUS + HETEROPHILOUS:
         data = load(name, root)[0]
         edge_index = remove_self_loops(to_undirected(data.edge_index))[0]

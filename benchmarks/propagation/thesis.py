@@ -70,7 +70,8 @@ def print_circles(trials: Trials) -> None:
         "LGC": Setup("classic", {"method": "lgc"}),
     }
     rows = []
-    for name, count in product(("circles 1:1", "circles 1:20", "circles 1:100"), (6, 20)):
+    shapes = ("circles 1:1", "circles 1:20", "circles 1:100", "mesh 1:4")
+    for name, count in product(shapes, (6, 20)):
         rows.append([name, count, *(pair(trials.test(name, count, s)) for s in setups.values())])
     print_table(["Data", "Labels", *setups], rows)
 

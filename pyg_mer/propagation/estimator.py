@@ -26,6 +26,9 @@ from pyg_mer.propagation.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_k
 from pyg_mer.propagation.new_points import new_point_probabilities
 from pyg_mer.sparse import Features, SparseMatrix
 
+# What an array of strings makes of the marks for unlabelled samples.
+_MISSING_AS_TEXT = ("-1", "-1.0", "nan", "None")
+
 
 class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
     """A semi-supervised classifier to use in place of scikit-learn's `LabelSpreading`.
@@ -125,6 +128,12 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.label_distributions_ = self._result.probabilities.numpy(force=True)
         self.transduction_ = classes[self.label_distributions_.argmax(1)]
         self.reached_ = self._result.reached.numpy(force=True)
+        if not self.reached_.all():
+            warnings.warn(
+                f"No label reaches {(~self.reached_).sum()} samples, which get the overall label "
+                "frequencies: see 'reached_'. Label some of them, or raise 'n_neighbors'.",
+                stacklevel=2,
+            )
         self.gamma_ = self._result.gamma
         self.n_iter_ = self._result.iterations
         return self
@@ -181,22 +190,40 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
 
 def _as_column(y: ArrayLike) -> NDArray[Any]:
     # As objects, so that NumPy does not turn a NaN in a list of strings into a class "nan".
-    return column_or_1d(np.array(y, dtype=object) if isinstance(y, list) else y, warn=True)
+    return column_or_1d(np.array(y, dtype=object) if isinstance(y, list | tuple) else y, warn=True)
 
 
 def _is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
     def missing(label: object) -> bool:
         if isinstance(label, str | bytes):
-            return label == "-1"  # What NumPy makes of -1 in a list of strings.
+            return label in _MISSING_AS_TEXT
         return not isinstance(label, Real | np.bool_) or label != label or label == -1
 
     return np.array([missing(label) for label in labels.tolist()], dtype=bool)
+
+
+def _check_markers_survived(labels: NDArray[Any]) -> None:
+    """An unsigned array wraps -1 around, and one of short strings cuts any marker short."""
+    if labels.dtype.kind == "u":
+        remains = [np.iinfo(labels.dtype).max]
+    else:
+        remains = np.array(["-1", "nan", "None"]).astype(labels.dtype).tolist()
+    values, counts = np.unique(labels, return_counts=True)
+    if (commonest := values[counts.argmax()].item()) in remains:
+        warnings.warn(
+            f"The commonest class in 'y' is {commonest!r}, which is what an array of "
+            f"{labels.dtype} makes of a mark for unlabelled samples. If it is one, convert 'y' to "
+            "dtype object before marking them.",
+            stacklevel=4,
+        )
 
 
 def _encode(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The classes, and each sample's place among them or -1."""
     labels = _as_column(y)
     known = ~_is_unlabelled(labels)
+    if labels.dtype.kind in "Uu" and known.all():
+        _check_markers_survived(labels)
     if set(labels[known].tolist()) == {1} and set(labels[~known].tolist()) == {-1}:
         warnings.warn(
             "'y' holds only -1 and 1, which are read as two classes. If -1 means unlabelled, "

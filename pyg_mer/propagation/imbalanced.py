@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pyg_mer.arguments import check_choice, check_positive
@@ -72,8 +73,8 @@ class ImbalancedLabelPropagation(Propagation[ImbalancedResult]):
 
     Args:
         gamma: The weight of the graph against the label counts. Small values favour the classes
-            with many labels. `"auto"` chooses by leave-one-out on up to 64 labels, and also fits
-            the temperature of the probabilities.
+            with many labels. `"auto"` chooses from the class sizes that result and by leave-one-out
+            on up to 64 labels, and also fits the temperature of the probabilities.
         decay: How fast a label's influence fades: it spans about `decay ** -0.5` hops. It also
             bounds the number of solver steps. 0 gives the thesis's method.
         balanced: Whether to score `Z` divided by the label counts, and ignore `gamma`. Choose it
@@ -122,16 +123,44 @@ class ImbalancedLabelPropagation(Propagation[ImbalancedResult]):
         if self.gamma != "auto":
             return _result(terms, float(self.gamma), convergence)
 
-        picked = leave_one_out.pick_labels(problem)
-        # One label can never outweigh the default.
-        if len(picked) < 2 or not leave_one_out.gamma_matters(problem):
+        if not leave_one_out.gamma_matters(problem):
             return _result(terms, leave_one_out.DEFAULT_GAMMA, convergence)
+        start, picked = _starting_gamma(terms, self.decay), leave_one_out.pick_labels(problem)
+        if len(picked) < 2:  # One label can never outweigh the start.
+            return _result(terms, start, convergence)
         held = leave_one_out.hold_out(problem, system, potential, picked, self.tol, self.max_iter)
         convergence = convergence._replace(converged=convergence.converged and held.converged)
-        return _result(terms, leave_one_out.choose_gamma(held), convergence, held)
+        return _result(terms, leave_one_out.choose_gamma(held, start), convergence, held)
 
     def extra_repr(self) -> str:
         return f"gamma={self.gamma!r}, decay={self.decay}, balanced={self.balanced}"
+
+
+def _starting_gamma(terms: Terms, decay: float) -> float:
+    """The usual value, unless many nodes lie far away or its class sizes belie the label counts.
+
+    Far from all labels the scores tend to `b (1 - gamma / decay)`, so a `gamma` above `decay` hands
+    those nodes to the class with the fewest labels. On a mesh they can be most of the graph.
+    """
+    graph, _, counts = terms.problem
+    present = counts > 0
+
+    def log_likelihood(gamma: float) -> float:
+        scores = terms.node_scores(gamma).masked_fill_(~present[graph.component], -torch.inf)
+        cells = scores.argmax(1).add_(graph.component, alpha=counts.size(1))
+        sizes = cells.bincount(minlength=counts.numel()).view_as(counts) + present.double()
+        return float(torch.xlogy(counts, sizes / sizes.sum(1, keepdim=True)).sum())
+
+    usual = leave_one_out.DEFAULT_GAMMA
+    cautious = min(max(0.9 * decay, min(leave_one_out.GAMMAS)), usual)
+    # `decay Z + b` is the label mass that arrives, and `b` is its mean.
+    mean = terms.bias.sum(1)[graph.component]
+    far = decay * terms.potential.sum(1) + mean < 0.1 * mean
+    if far.sum() > 0.1 * mean.count_nonzero():
+        return cautious
+    # Chance alone gains about half a unit for each free class share.
+    chance = 0.5 * int(present.sum() - present.any(1).sum())
+    return cautious if log_likelihood(cautious) > log_likelihood(usual) + chance else usual
 
 
 def _result(

@@ -10,8 +10,7 @@ from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.solver import CentredSystem
 
 DEFAULT_GAMMA = 0.2
-# The default comes first and the rest by their ratio to it, because the first best one wins.
-GAMMAS = (DEFAULT_GAMMA, 0.3, 0.1, 0.5, 1.0, 0.03, 2.0, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
+GAMMAS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, DEFAULT_GAMMA, 0.3, 0.5, 1.0, 2.0)
 MAX_HELD_OUT = 64
 MIN_FOR_TEMPERATURE = 8
 BLOCK_WIDTH = 16  # Labels solved for at once. It bounds the memory on large graphs.
@@ -92,12 +91,14 @@ def hold_out(
     return HeldOut(torch.cat(blocks), bias, rows, component, converged)
 
 
-def choose_gamma(held: HeldOut) -> float:
-    """The default, unless another value wins more labels than it loses by a standard deviation."""
-    scores = torch.stack([held.scores(gamma) for gamma in GAMMAS])
+def choose_gamma(held: HeldOut, start: float = DEFAULT_GAMMA) -> float:
+    """`start`, unless another value wins more labels than it loses by a standard deviation."""
+    # Nearest first, because the first best one wins.
+    gammas = sorted({start, *GAMMAS}, key=lambda gamma: max(gamma / start, start / gamma))
+    scores = torch.stack([held.scores(gamma) for gamma in gammas])
     right = scores.masked_fill(held.bias <= 0, -torch.inf).argmax(2) == held.rows.argmax(1)
     won, lost = (right & ~right[0]).sum(1), (~right & right[0]).sum(1)
-    return GAMMAS[int((won - lost - (won + lost).sqrt()).clamp(min=0).argmax())]
+    return gammas[int((won - lost - (won + lost).sqrt()).clamp(min=0).argmax())]
 
 
 def choose_temperature(held: HeldOut, gamma: float, typical: Tensor) -> float:

@@ -147,3 +147,25 @@ def test_bad_input(options, x, y, message):
 def test_the_package_imports_without_scikit_learn():
     code = "import sys; sys.modules['sklearn'] = None; from pyg_mer import knn_affinity"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("mark", [-1, -1.0, np.nan, None])
+def test_marks_written_into_an_array_of_strings_are_no_class(mark):
+    X = np.arange(60.0)[:, None]
+    y = np.array(["first"] * 30 + ["other"] * 30)
+    y[2:-2] = mark
+    assert ImbalancedLabelClassifier().fit(X, y).classes_.tolist() == ["first", "other"]
+
+
+@pytest.mark.parametrize("y", [np.array(["a", "b"]), np.array([0, 1], dtype=np.uint8)])
+def test_a_mark_that_the_dtype_mangled_is_pointed_out(y):
+    y = y.repeat(30)
+    y[2:-2] = np.array(-1).astype(y.dtype)
+    with pytest.warns(UserWarning, match="dtype object"):
+        ImbalancedLabelClassifier().fit(np.arange(60.0)[:, None], y)
+
+
+def test_samples_that_no_label_reaches_are_pointed_out():
+    y = np.array([0, *[-1] * 118, 1])
+    with pytest.warns(UserWarning, match="No label reaches 40 samples"):
+        ImbalancedLabelClassifier().fit(np.repeat([0.0, 1, 11], 40)[:, None], y)

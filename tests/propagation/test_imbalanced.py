@@ -3,6 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from torch_geometric.utils import grid
 
 from benchmarks.harness import LOADERS, load
 from pyg_mer import ImbalancedLabelPropagation, knn_affinity
@@ -278,3 +279,25 @@ def test_float32_gives_the_labels_of_float64(name, options, data_root, device):
     # Symmetric nodes tie exactly, and rounding may break a tie either way.
     chosen = double.probabilities.gather(1, single.predictions[:, None]).flatten()
     assert (double.probabilities.amax(1) - chosen).max() < 1e-6
+
+
+def test_far_nodes_of_a_mesh_do_not_go_to_the_rarest_class():
+    edge_index, y = grid(60, 60)[0], (torch.arange(3600) % 60 < 12).long()
+    scores = []
+    for _ in range(5):
+        labelled = [(y == label).nonzero().flatten() for label in (0, 1)]
+        picks = zip(labelled, (8, 2), strict=True)
+        mask = torch.cat([nodes[torch.randperm(len(nodes))[:count]] for nodes, count in picks])
+        result = ImbalancedLabelPropagation().solve(y, edge_index, mask)
+        scores.append(
+            [(r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2))]
+        )
+    auto, fixed = torch.tensor(scores).mean(0)
+    assert auto > 0.85 and auto > fixed + 0.1
+
+
+def test_nodes_behind_the_common_class_take_it():
+    path = torch.stack([torch.arange(199), torch.arange(1, 200)])
+    y = torch.full((200,), -1)
+    y[0], y[10:12] = 1, 0
+    assert ImbalancedLabelPropagation()(y, path)[12:].argmax(1).eq(0).all()
