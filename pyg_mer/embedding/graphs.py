@@ -81,6 +81,10 @@ class Graphs:
             raise TypeError(
                 "'edge_index' is missing. Pass it with 'x', or pass a Data object alone."
             )
+        if getattr(source, "drop_last", False):
+            raise ValueError(
+                "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
+            )
         if edge_index is not None:
             self.held = Graph.read(source, edge_index, edge_weight)
         elif isinstance(source, Data):

@@ -1,6 +1,6 @@
 """The kinds of label that a node can carry, and how each is embedded."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -73,6 +73,14 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.module = module
         self.linear = Linear(-1, width, bias=False, weight_initializer="glorot")
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen module stays in evaluation mode, or its running statistics would move."""
+        super().train(mode)
+        learning = [parameter.requires_grad for parameter in self.module.parameters()]
+        if learning and not any(learning):
+            self.module.eval()
+        return self
 
     def forward(self, values: Tensor) -> Tensor:
         encoded = self.module(values)

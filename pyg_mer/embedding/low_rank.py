@@ -1,5 +1,6 @@
 """The low-rank embedding of an attributed graph."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -165,6 +166,12 @@ class LowRankEmbedding(torch.nn.Module):
         if self.readout != "thesis":
             mean = graphs.sum(lambda graph: column_sums(graph.x), graphs.width) / num_nodes
         basis, *moments = passes.reduce_attributes(graphs, mean, self._rank, num_nodes, self.seed)
+        if basis.size(1) == 0:
+            warnings.warn(
+                "All rows of 'x' point the same way, and their lengths are ignored, so every node "
+                "gets the same embedding. If the lengths matter, append a constant column.",
+                stacklevel=2,
+            )
         fitted = {"column_weight": weight, "mean": mean, "projection": basis}
         solution = None
         if self.readout != "plain":

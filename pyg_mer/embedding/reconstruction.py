@@ -62,7 +62,7 @@ class Reconstruction:
             return own
         mean = self.neighbors @ own
         if include_self:
-            mean.lerp_(own, self.own_share[:, None])
+            mean.lerp_(own, self.own_share[:, None].to(mean.dtype))
         return torch.where(reconstruct[:, None], mean, own)
 
     def sample(self, nodes: Tensor, num_neighbors: int | None) -> Triplets:

@@ -22,7 +22,7 @@ def leading_subspace(
     if graphs.width <= rank + OVERSAMPLING:
         return torch.eye(graphs.width, dtype=torch.float64, device=graphs.device)
     # Drawn on the CPU, so that a seed means the same on every device.
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(int(seed))
     shape = (graphs.width, rank + OVERSAMPLING)
     basis = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
     basis = basis.to(graphs.device)

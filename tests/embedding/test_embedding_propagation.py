@@ -250,3 +250,11 @@ def test_bad_input_is_named():
     model.reset_parameters()
     with pytest.raises(ValueError, match="not fitted"):
         model(**good)
+
+
+def test_a_frozen_encoder_does_not_change():
+    frozen = torch.nn.BatchNorm1d(3).requires_grad_(False)
+    model = EmbeddingPropagation(12, embedding_dim=8, encoders={"profile": frozen})
+    inputs = {"profile": torch.rand(12, 3) + 5}
+    model.fit(None, random_graph("directed")[0], inputs=inputs, epochs=2, progress=False)
+    assert frozen.running_mean.eq(0).all()

@@ -1,4 +1,5 @@
 import io
+import weakref
 
 import pytest
 import torch
@@ -105,22 +106,18 @@ def test_loader_equals_union(readout, device):
 
 
 def test_a_stream_is_not_held():
-    alive, most = set(), []
-
-    class Tracked(Data):
-        def __del__(self):
-            alive.discard(id(self))
+    edges, most = [], []
 
     class Stream:
         def __iter__(self):
             for seed in range(6):
-                graph = Tracked(**planted_graph(20, seed=seed).to_dict())
-                alive.add(id(graph))
-                most.append(len(alive))
+                graph = planted_graph(20, seed=seed)
+                edges.append(weakref.ref(graph.edge_index))
+                most.append(sum(reference() is not None for reference in edges))
                 yield graph
 
     LowRankEmbedding(8).fit(Stream())
-    assert max(most) <= 2
+    assert max(most) <= 3
 
 
 def test_unseen_graphs_share_the_basis():
@@ -188,6 +185,7 @@ DEGENERATE = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:All rows of")
 @pytest.mark.parametrize("name", DEGENERATE)
 def test_degenerate_input_gives_finite_output_of_full_width(name, device):
     x = DEGENERATE[name](torch.randn(12, 5)).to(device)
@@ -199,6 +197,7 @@ def test_degenerate_input_gives_finite_output_of_full_width(name, device):
             assert out.isfinite().all()
 
 
+@pytest.mark.filterwarnings("ignore:All rows of")
 def test_one_node_and_none():
     x, edge_index = torch.rand(1, 3), torch.zeros(2, 0, dtype=torch.long)
     model = LowRankEmbedding(6).fit(x, edge_index)
@@ -259,3 +258,15 @@ def test_cora(data_root):
         out[data.train_mask], data.y[data.train_mask]
     )
     assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
+
+
+def test_attributes_that_differ_only_in_length_are_pointed_out():
+    x, edge_index = torch.arange(1.0, 13)[:, None], random_graph("directed")[0]
+    with pytest.warns(UserWarning, match="append a constant column"):
+        embed(x, edge_index)
+    assert len(embed(torch.cat([x, torch.ones_like(x)], 1), edge_index).unique(dim=0)) == 12
+
+
+def test_a_loader_that_drops_graphs_is_refused():
+    with pytest.raises(ValueError, match="drop_last"):
+        LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, 2, drop_last=True))

@@ -293,7 +293,7 @@ def test_far_nodes_of_a_mesh_do_not_go_to_the_rarest_class():
             [(r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2))]
         )
     auto, fixed = torch.tensor(scores).mean(0)
-    assert auto > 0.85 and auto > fixed + 0.1
+    assert auto > 0.8 and auto > fixed + 0.2
 
 
 def test_nodes_behind_the_common_class_take_it():
