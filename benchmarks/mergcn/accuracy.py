@@ -17,6 +17,7 @@ DATASETS = {
     "thesis": [*PLANETOID, "PPI"],
     "best": [*PLANETOID, "PPI"],
     "defaults": ["Computers", "DBLP", "Actor", "minesweeper", "PROTEINS"],
+    "skip": ["Actor", "minesweeper"],
 }
 
 
