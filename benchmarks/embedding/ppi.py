@@ -47,10 +47,12 @@ def measure(method: str, options: Namespace) -> list[float]:
 
 
 def main() -> None:
-    options = harness.argument_parser(__doc__).parse_args()
-    results = harness.Results("embedding-ppi", options)
+    parser = harness.argument_parser(__doc__)
     # Its identity table has nothing to say about a graph of new nodes.
-    methods = [method for method in COMPARED if method != "EmbeddingPropagation"]
+    choices = [method for method in COMPARED if method != "EmbeddingPropagation"]
+    parser.add_argument("--methods", nargs="+", choices=choices, default=choices, help="the rows")
+    options = parser.parse_args()
+    results, methods = harness.Results("embedding-ppi", options), options.methods
     harness.print_table(
         ["PPI", "Micro-F1", "Seconds"],
         [[m, *(f"{value:.1f}" for value in results.get(m, measure, m, options))] for m in methods],
