@@ -14,7 +14,7 @@ from pyg_mer import MERGCN, SamplingCorrection, SERWTransform
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--root", default="data")
-parser.add_argument("--epochs", type=int, default=30)
+parser.add_argument("--epochs", type=int, default=50)
 parser.add_argument("--seeds", type=int, default=1)
 args = parser.parse_args()
 
@@ -28,7 +28,7 @@ def run(seed):
     data = RandomNodeSplit(num_val=0.0, num_test=0.9)(dataset[0])
     loader = NeighborLoader(
         data,
-        num_neighbors=[10, 10],
+        num_neighbors=[30, 15],
         input_nodes=data.train_mask,
         batch_size=256,
         shuffle=True,
@@ -36,6 +36,8 @@ def run(seed):
     )
     model = MERGCN(dataset.num_features, 64, 2, dataset.num_classes).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    # A falling rate averages out the noise of sampling.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs)
     for _ in (progress := trange(args.epochs)):
         for batch in loader:
             batch = batch.to(device)
@@ -44,6 +46,7 @@ def run(seed):
             loss = F.cross_entropy(out[: batch.batch_size], batch.y[: batch.batch_size])
             loss.backward()
             optimizer.step()
+        schedule.step()
         progress.set_postfix(loss=loss.item())
 
     out = model.eval().inference(NeighborLoader(data, num_neighbors=[-1], batch_size=2048))

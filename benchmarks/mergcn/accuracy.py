@@ -27,6 +27,7 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--datasets", nargs="+", help="by default all that a recipe has")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seeds", type=int, help="by default 100 on Planetoid, otherwise 10")
+    parser.add_argument("--ppi-seeds", type=int, help="by default as --seeds")
     return parser
 
 
@@ -46,6 +47,8 @@ def outcomes(
     """The candidate with the best validation score over the first two seeds, and its runs."""
     results = harness.Results("mergcn", options)
     num_seeds = options.seeds or (100 if dataset in PLANETOID else 10)
+    if dataset == "PPI":
+        num_seeds = options.ppi_seeds or num_seeds
 
     def runs(settings: Settings, seeds: int) -> list[dict[str, Any]]:
         return [

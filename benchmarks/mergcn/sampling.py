@@ -12,8 +12,8 @@ from benchmarks import harness
 from benchmarks.mergcn.tasks import accuracy
 from pyg_mer import MERGCN, SamplingCorrection, SERWTransform
 
-WAYS = ["full batch", "sampled, corrected", "sampled, not corrected"]
-STEPS, VALIDATE_EVERY = 240, 12
+WAYS = ["full batch", "sampled, corrected, all labels a step", "sampled, corrected", "sampled, not corrected"]
+STEPS, VALIDATE_EVERY, FAN_OUT = 300, 20, [30, 15]
 
 
 def measure(graph: Data, way: str, seed: int, device: torch.device) -> float:
@@ -23,15 +23,16 @@ def measure(graph: Data, way: str, seed: int, device: torch.device) -> float:
     full = copy.copy(data).to(device)
     model = MERGCN(data.num_features, 64, 2, int(data.y.max()) + 1).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     batches = [full]
     if way != "full batch":
         batches = NeighborLoader(
             data,
-            [10, 10],
+            FAN_OUT,
             data.train_mask,
-            batch_size=256,
+            batch_size=data.num_nodes if "all labels" in way else 256,
             shuffle=True,
-            transform=SamplingCorrection(data) if way == "sampled, corrected" else None,
+            transform=None if "not corrected" in way else SamplingCorrection(data),
         )
     scores = []
     stream = (batch.to(device) for _ in range(STEPS) for batch in batches)
@@ -41,6 +42,7 @@ def measure(graph: Data, way: str, seed: int, device: torch.device) -> float:
         out = model(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
         F.cross_entropy(out[nodes], batch.y[nodes]).backward()
         optimizer.step()
+        schedule.step()
         if step % VALIDATE_EVERY == 0:
             with torch.no_grad():
                 out = model(full.x, full.edge_index, edge_serw=full.edge_serw)
@@ -54,7 +56,7 @@ def main() -> None:
     results, rows = harness.Results("mergcn-sampling", options), []
     for way in WAYS:
         scores = [
-            results.get([way, STEPS, seed], measure, graph, way, seed, options.device)
+            results.get([way, STEPS, FAN_OUT, seed], measure, graph, way, seed, options.device)
             for seed in range(options.seeds)
         ]
         rows.append([way, harness.mean_and_deviation(scores)])
