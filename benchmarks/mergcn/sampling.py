@@ -12,7 +12,12 @@ from benchmarks import harness
 from benchmarks.mergcn.tasks import accuracy
 from pyg_mer import MERGCN, SamplingCorrection, SERWTransform
 
-WAYS = ["full batch", "sampled, corrected, all labels a step", "sampled, corrected", "sampled, not corrected"]
+WAYS = [
+    "full batch",
+    "sampled, corrected, all labels a step",
+    "sampled, corrected",
+    "sampled, not corrected",
+]
 STEPS, VALIDATE_EVERY, FAN_OUT = 300, 20, [30, 15]
 
 
