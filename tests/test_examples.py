@@ -38,7 +38,7 @@ def test_the_quick_start(run):
         ("ppi.py --epochs 4 --hidden-channels 64", 45),
         ("graph_classification.py --epochs 5", 66),
         pytest.param(
-            "neighbor_sampling.py --epochs 5",
+            "neighbor_sampling.py --epochs 15",
             55,
             marks=pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs the 'sparse' extra"),
         ),

@@ -99,8 +99,8 @@ def entropy_rate(
 
     Example:
         >>> triangle = torch.tensor([[0, 1, 1, 2, 2, 0], [1, 0, 2, 1, 0, 2]])
-        >>> entropy_rate(triangle, walk_lengths=[0, math.inf], add_self_loops=False).exp()
-        tensor([2., 2.], dtype=torch.float64)
+        >>> entropy_rate(triangle, walk_lengths=[0, math.inf], add_self_loops=False)  # log 2
+        tensor([0.6931, 0.6931], dtype=torch.float64)
     """
     lengths = options.read_lengths(heads, walk_lengths, "unnorm")
     edges = read_edges(edge_index, edge_weight, num_nodes)
