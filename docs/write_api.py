@@ -10,7 +10,7 @@ import pyg_mer
 PAGE = Path(__file__).with_name("api.md")
 GROUPS = {
     "pyg_mer.serw": "Graph convolution",
-    "pyg_mer.propagation": "Label propagation",
+    ("pyg_mer.propagation", "pyg_mer.graph"): "Label propagation",
     "pyg_mer.embedding": "Embeddings",
 }
 NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier"], key=str.lower)

@@ -28,7 +28,8 @@ from torch_geometric.utils import (
 )
 
 from benchmarks.harness import load
-from pyg_mer.propagation import knn, knn_affinity
+from pyg_mer import knn_affinity
+from pyg_mer.graph import knn
 
 POINT_CLOUDS = ("USPS", "Newsgroups", "Wikipedia", "digits")
 HOMOPHILOUS = ("Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers", "BlogCatalog")

@@ -12,20 +12,20 @@ from torch_geometric.nn.inits import glorot
 from torch_geometric.typing import SparseTensor
 from tqdm.auto import tqdm
 
-from pyg_mer.arguments import check_count, check_positive, check_probability
+from pyg_mer.checks import check_count, check_positive, check_probability, check_same_device
 from pyg_mer.embedding.attributes import check_width, read_attributes
 from pyg_mer.embedding.label_types import (
     Encoded,
     Encoder,
     Identities,
     Input,
-    Labels,
+    LabelType,
     Words,
     read_input,
 )
 from pyg_mer.embedding.reconstruction import Reconstruction, Sampler, Triplets
-from pyg_mer.sparse import Adjacency, read_edges, undirected_adjacency
-from pyg_mer.sparse.adjacency import check_same_device
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import Adjacency, read_edges
 
 # Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
 BATCH_ENTRIES = 2**28
@@ -281,7 +281,7 @@ class EmbeddingPropagation(torch.nn.Module):
     ) -> list[Reconstruction]:
         edges = read_edges(edge_index, edge_weight, num_nodes)
         device, dtype = edges.edge_index.device, self.identities.weight.dtype
-        labels: list[Labels] = []
+        labels: list[LabelType] = []
         if x is not None:
             words = read_attributes(x)
             check_width(words, self.in_channels, "'in_channels' is")

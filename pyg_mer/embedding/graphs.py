@@ -8,19 +8,14 @@ import torch
 from torch import Tensor, distributed
 from torch_geometric.data import Data, Dataset
 
+from pyg_mer.checks import check_same_device
 from pyg_mer.embedding.attributes import check_width, read_attributes
-from pyg_mer.sparse import (
-    Adjacency,
-    Edges,
-    Features,
-    SparseMatrix,
-    read_edges,
-    undirected_adjacency,
-)
-from pyg_mer.sparse.adjacency import check_same_device
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import Adjacency, Edges, read_edges
+from pyg_mer.sparse import Features, SparseMatrix
 
 
-class Graph:
+class AttributedGraph:
     """Checked attributes and edges. Most passes of a fit never need the adjacency matrix."""
 
     def __init__(self, x: Features, edges: Edges) -> None:
@@ -28,7 +23,9 @@ class Graph:
         self.edges = edges
 
     @classmethod
-    def read(cls, x: Any, edge_index: Adjacency | None, edge_weight: Tensor | None) -> "Graph":
+    def read(
+        cls, x: Any, edge_index: Adjacency | None, edge_weight: Tensor | None
+    ) -> "AttributedGraph":
         attributes = read_attributes(x)
         if attributes.shape[1] == 0:
             raise ValueError("'x' has no columns. Use EmbeddingPropagation without attributes.")
@@ -45,7 +42,7 @@ class Graph:
         return self.x.transposed() if isinstance(self.x, SparseMatrix) else self.x.T
 
 
-def read_data(data: object, device: torch.device | None = None) -> Graph:
+def read_data(data: object, device: torch.device | None = None) -> AttributedGraph:
     if not isinstance(data, Data):
         raise TypeError(
             f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. "
@@ -59,7 +56,9 @@ def read_data(data: object, device: torch.device | None = None) -> Graph:
         )
     parts = (data.x, adjacency, None if "adj_t" in data else data.edge_weight)
     # Not `data.to`, which moves the caller's own object.
-    return Graph.read(*(p if p is None or device is None else p.to(device) for p in parts))
+    return AttributedGraph.read(
+        *(p if p is None or device is None else p.to(device) for p in parts)
+    )
 
 
 class Graphs:
@@ -74,7 +73,7 @@ class Graphs:
         group: "distributed.ProcessGroup | None",
     ) -> None:
         self.group = group
-        self.held: Graph | None = None
+        self.held: AttributedGraph | None = None
         self.stream: Iterable[Data] = ()
         self.prepare: Callable[[Features], Features] = lambda x: x
         if edge_index is None and (edge_weight is not None or isinstance(source, Adjacency)):
@@ -86,7 +85,7 @@ class Graphs:
                 "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
             )
         if edge_index is not None:
-            self.held = Graph.read(source, edge_index, edge_weight)
+            self.held = AttributedGraph.read(source, edge_index, edge_weight)
         elif isinstance(source, Data):
             self.held = read_data(source)
         elif isinstance(source, Iterable | Dataset) and not isinstance(source, Iterator):
@@ -114,21 +113,21 @@ class Graphs:
             )
         return distinct.pop()
 
-    def __iter__(self) -> Iterator[Graph]:
+    def __iter__(self) -> Iterator[AttributedGraph]:
         if self.held is not None:
             yield self.held
         for data in self.stream:
             graph = read_data(data, self.device)
             check_width(graph.x, self.width, "the first graph has")
-            yield Graph(self.prepare(graph.x), graph.edges)
+            yield AttributedGraph(self.prepare(graph.x), graph.edges)
 
     def prepare_with(self, prepare: Callable[[Features], Features]) -> None:
         """Makes every later pass see `prepare(x)` in place of `x`."""
         self.prepare = prepare
         if self.held is not None:
-            self.held = Graph(prepare(self.held.x), self.held.edges)
+            self.held = AttributedGraph(prepare(self.held.x), self.held.edges)
 
-    def sum(self, measure: Callable[[Graph], Tensor], *shape: int) -> Tensor:
+    def sum(self, measure: Callable[[AttributedGraph], Tensor], *shape: int) -> Tensor:
         """One pass. The float64 result is the same on every rank."""
         total = torch.zeros(shape, dtype=torch.float64, device=self.device)
         for graph in self:

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.utils import scatter
 
+from pyg_mer.checks import check_same_device
 from pyg_mer.embedding.attributes import divide_rows, row_masses
 from pyg_mer.sparse import Features, SparseMatrix
-from pyg_mer.sparse.adjacency import check_same_device
 
 
 def select_rows(matrix: SparseMatrix, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -116,7 +116,7 @@ class Encoded(NamedTuple):
         return self.shares @ torch.cat([encoder(block) for block in blocks])
 
 
-Labels: TypeAlias = Identities | Words | Encoded
+LabelType: TypeAlias = Identities | Words | Encoded
 Input: TypeAlias = Tensor | tuple[Tensor, Tensor]
 
 

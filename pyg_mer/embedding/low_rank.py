@@ -10,14 +10,14 @@ from torch.nn.functional import normalize, pad
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.arguments import check_choice, check_count, check_positive
+from pyg_mer.checks import check_choice, check_count, check_positive
 from pyg_mer.embedding import low_rank_fit as passes
 from pyg_mer.embedding.attributes import check_width, column_sums, unit_rows
-from pyg_mer.embedding.graphs import Graph, Graphs
-from pyg_mer.embedding.smoothing import LazyWalk
-from pyg_mer.embedding.solver import PENALTIES, Problem, Solution
-from pyg_mer.embedding.subspace import signs
-from pyg_mer.sparse import Adjacency
+from pyg_mer.embedding.graphs import AttributedGraph, Graphs
+from pyg_mer.embedding.solver import PENALTIES, PenalisedProblem, Solution
+from pyg_mer.graph.smoothing import LazyWalk
+from pyg_mer.inputs import Adjacency
+from pyg_mer.linalg.subspace import signs
 
 READOUTS = ("weighted", "plain", "thesis")
 # In mean lengths. Nothing averages an isolated node, so in a dense graph it would be an outlier.
@@ -175,7 +175,9 @@ class LowRankEmbedding(torch.nn.Module):
         fitted = {"column_weight": weight, "mean": mean, "projection": basis}
         solution = None
         if self.readout != "plain":
-            solution = Problem(moments[0], moments[1], self.penalty, self.penalty_weight).solve()
+            solution = PenalisedProblem(
+                moments[0], moments[1], self.penalty, self.penalty_weight
+            ).solve()
             if self.readout == "thesis":
                 return fitted | self._rotated_bases(graphs, basis, solution, num_nodes), solution
             fitted["projection"] = basis @ passes.direction_weights(solution)
@@ -211,16 +213,18 @@ class LowRankEmbedding(torch.nn.Module):
         """
         if self.in_channels == 0:
             raise ValueError("The model is not fitted. Call fit, or load a fitted state_dict.")
-        graph = Graph.read(x, edge_index, edge_weight)
+        graph = AttributedGraph.read(x, edge_index, edge_weight)
         check_width(graph.x, self.in_channels, "the model was fitted on")
         with torch.autocast(graph.x.device.type, enabled=False):
-            own, smoothed = self._halves(Graph(unit_rows(graph.x, self.column_weight), graph.edges))
+            own, smoothed = self._halves(
+                AttributedGraph(unit_rows(graph.x, self.column_weight), graph.edges)
+            )
         start = self.embedding_dim // 2
         out = pad(own[:, :start], (0, self.embedding_dim - min(start, own.size(1))))
         out[:, start : start + smoothed.size(1)] = smoothed
         return out
 
-    def _halves(self, graph: Graph) -> tuple[Tensor, Tensor]:
+    def _halves(self, graph: AttributedGraph) -> tuple[Tensor, Tensor]:
         walk = LazyWalk(graph.adjacency)
         own = passes.project(graph, self.projection, self.mean)
         if self.readout == "thesis":

@@ -1,28 +1,41 @@
 """The passes over the graphs that fit a `LowRankEmbedding`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import column_sums, count_whole_multiples, entries, with_entries
-from pyg_mer.embedding.graphs import Graph, Graphs
-from pyg_mer.embedding.smoothing import LazyWalk, two_step_walk
+from pyg_mer.embedding.graphs import AttributedGraph, Graphs
 from pyg_mer.embedding.solver import Solution, spectral_norm
-from pyg_mer.embedding.subspace import inner_products, leading_subspace, principal_axes
+from pyg_mer.graph.smoothing import LazyWalk, two_step_walk
+from pyg_mer.linalg.subspace import inner_products, leading_subspace, principal_axes
 
 # The weight of a direction that Z ignores, where its strongest direction gets 1 more.
 BASE_WEIGHT = 0.25
 
 
-def project(graph: Graph, matrix: Tensor, mean: Tensor | None = None) -> Tensor:
+def project(graph: AttributedGraph, matrix: Tensor, mean: Tensor | None = None) -> Tensor:
     """`(x - mean) @ matrix`, leaving `x` sparse."""
     out = graph.x @ matrix.to(graph.x.device, graph.x.dtype)
     return out if mean is None else out.sub_((mean.double() @ matrix.double()).to(out))
 
 
+def _row_space(
+    graphs: Graphs, gram_product: Callable[[AttributedGraph, Tensor], Tensor], rank: int, seed: int
+) -> Tensor:
+    """`gram_product(graph, basis)` is `F^T F basis` for the rows `F` that the graph holds."""
+
+    def multiply(basis: Tensor) -> Tensor:
+        return graphs.sum(lambda graph: gram_product(graph, basis.to(graph.x.dtype)), *basis.shape)
+
+    return leading_subspace(multiply, graphs.width, rank, seed, graphs.device, graphs.agree)
+
+
 def column_weights(graphs: Graphs, idf: bool | None) -> tuple[Tensor, int]:
     """The weight of each attribute, and the number of nodes."""
 
-    def census(graph: Graph) -> Tensor:
+    def census(graph: AttributedGraph) -> Tensor:
         x, values = graph.x, entries(graph.x)
         frequency = column_sums(with_entries(x, values != 0))
         totals = [x.shape[0], int((values < 0).count_nonzero()), int(count_whole_multiples(x))]
@@ -44,13 +57,13 @@ def reduce_attributes(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The basis `V`, and for `X = (F - mean) V` the diagonal of `X^T X`, and `X^T M X`."""
 
-    def gram_product(graph: Graph, basis: Tensor) -> Tensor:
+    def gram_product(graph: AttributedGraph, basis: Tensor) -> Tensor:
         centered = project(graph, basis, mean)
         return graph.x_transposed @ centered - torch.outer(mean, centered.sum(0))
 
-    basis = leading_subspace(graphs, gram_product, rank, seed)
+    basis = _row_space(graphs, gram_product, rank, seed)
 
-    def moments(graph: Graph) -> Tensor:
+    def moments(graph: AttributedGraph) -> Tensor:
         x = project(graph, basis, mean)
         walked = inner_products(x, two_step_walk(graph.adjacency, x))
         return torch.stack([inner_products(x, x), (walked + walked.T) / 2])
@@ -64,13 +77,13 @@ def reduce_attributes(
 def smoothed_basis(graphs: Graphs, hops: int, rank: int, num_nodes: int, seed: int) -> Tensor:
     """The leading right singular vectors of `P_hat^hops F`."""
 
-    def gram_product(graph: Graph, basis: Tensor) -> Tensor:
+    def gram_product(graph: AttributedGraph, basis: Tensor) -> Tensor:
         walk = LazyWalk(graph.adjacency)
         return graph.x_transposed @ walk.transposed_power(walk.power(graph.x @ basis, hops), hops)
 
-    basis = leading_subspace(graphs, gram_product, rank, seed)
+    basis = _row_space(graphs, gram_product, rank, seed)
 
-    def gram(graph: Graph) -> Tensor:
+    def gram(graph: AttributedGraph) -> Tensor:
         smoothed = LazyWalk(graph.adjacency).power(project(graph, basis), hops)
         return inner_products(smoothed, smoothed)
 
@@ -96,7 +109,7 @@ def mean_lengths(
 ) -> Tensor:
     """The mean length of a row in each half of the embedding."""
 
-    def lengths(graph: Graph) -> Tensor:
+    def lengths(graph: AttributedGraph) -> Tensor:
         own = project(graph, projection, mean)
         halves = own, LazyWalk(graph.adjacency).average(own, hops)
         return torch.stack([half.norm(dim=1).sum(dtype=torch.float64) for half in halves])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.label_types import Labels, select_rows
+from pyg_mer.embedding.label_types import LabelType, select_rows
 from pyg_mer.embedding.margin_loss import MarginLosses
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
@@ -29,7 +29,7 @@ def thin(row: Tensor, col: Tensor, weight: Tensor, size: int) -> tuple[Tensor, T
 class Triplets(NamedTuple):
     """Anchor nodes, each with its neighbours and a random other node. Ids index `labels`."""
 
-    labels: Labels
+    labels: LabelType
     neighbors: SparseMatrix  # [anchors, nodes]
     anchor: Tensor
     negative: Tensor
@@ -43,7 +43,7 @@ class Triplets(NamedTuple):
 class Reconstruction:
     """`neighbors @ h` is the flat mean over all the labels of each node's neighbours."""
 
-    def __init__(self, labels: Labels, adjacency: SparseMatrix) -> None:
+    def __init__(self, labels: LabelType, adjacency: SparseMatrix) -> None:
         self.labels = labels
         weighted = adjacency.scaled(cols=labels.counts)
         totals = weighted.row_sums()

@@ -39,7 +39,7 @@ def spectral_norm(matrix: Tensor) -> float:
     return float(torch.linalg.eigvalsh(matrix).abs().max()) if len(matrix) else 0.0
 
 
-class Problem:
+class PenalisedProblem:
     def __init__(
         self, gram: Tensor, similarity: Tensor, penalty: str, weight: float | None = None
     ) -> None:

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_mer.arguments import check_count, check_positive
+from pyg_mer.checks import check_count, check_positive
+from pyg_mer.inputs import Adjacency
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult
-from pyg_mer.sparse import Adjacency
 
 Result = TypeVar("Result", bound=PropagationResult)
 

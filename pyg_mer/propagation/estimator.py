@@ -20,9 +20,9 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from pyg_mer.arguments import check_choice
+from pyg_mer.checks import check_choice
+from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
-from pyg_mer.propagation.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
 from pyg_mer.propagation.new_points import new_point_probabilities
 from pyg_mer.sparse import Features, SparseMatrix
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.arguments import check_choice, check_positive
+from pyg_mer.checks import check_choice, check_positive
 from pyg_mer.propagation import leave_one_out
 from pyg_mer.propagation.base import Propagation
 from pyg_mer.propagation.probabilities import (

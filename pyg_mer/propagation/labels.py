@@ -6,8 +6,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from pyg_mer.arguments import check_count
-from pyg_mer.sparse.adjacency import check_is_tensor
+from pyg_mer.checks import check_count, check_is_tensor
 
 # A result holds scores and probabilities, and a caller soon makes a third matrix of that size.
 OUTPUT_COPIES = 3

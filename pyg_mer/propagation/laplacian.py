@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pyg_mer.arguments import check_choice, check_positive
+from pyg_mer.checks import check_choice, check_positive
 from pyg_mer.propagation.base import Propagation
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.result import PropagationResult, finish

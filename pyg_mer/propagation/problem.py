@@ -5,18 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.checks import check_same_device
+from pyg_mer.graph.components import connected_components
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import Adjacency, read_edges
 from pyg_mer.propagation.labels import Labels, count_rows, holds_ids, read_labels
-from pyg_mer.sparse import (
-    Adjacency,
-    SparseMatrix,
-    connected_components,
-    read_edges,
-    undirected_adjacency,
-)
-from pyg_mer.sparse.adjacency import check_same_device
+from pyg_mer.sparse import SparseMatrix
 
 
-class Graph(NamedTuple):
+class RescaledGraph(NamedTuple):
     """An undirected graph whose components are each rescaled to a mean degree of 1.
 
     One tolerance then suits all components, whatever the scale of their weights.
@@ -30,7 +27,7 @@ class Graph(NamedTuple):
 
 
 class Problem(NamedTuple):
-    graph: Graph
+    graph: RescaledGraph
     labels: Labels
     counts: Tensor  # [components, columns], the sums of the label rows
 
@@ -54,7 +51,7 @@ def read_problem(
     return Problem(graph, labels, counts.index_add_(0, graph.component[labels.nodes], labels.rows))
 
 
-def _rescale(adjacency: SparseMatrix) -> Graph:
+def _rescale(adjacency: SparseMatrix) -> RescaledGraph:
     num_components, component = connected_components(adjacency)
     weight = adjacency.values
     largest = float(weight.max()) if len(weight) else 1.0
@@ -68,4 +65,6 @@ def _rescale(adjacency: SparseMatrix) -> Graph:
     size = component.bincount(minlength=num_components)
     mean = (component.bincount(degree.double(), num_components) / size).to(degree)[component]
     unit = (mean * largest).masked_fill(isolated, 1)
-    return Graph(adjacency.scaled(cols=1 / mean), degree / mean, component, size.to(degree), unit)
+    return RescaledGraph(
+        adjacency.scaled(cols=1 / mean), degree / mean, component, size.to(degree), unit
+    )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.linalg.cg import Iterate, conjugate_gradients
 from pyg_mer.propagation.ordering import order_by_row_length
-from pyg_mer.propagation.problem import Graph
+from pyg_mer.propagation.problem import RescaledGraph
 from pyg_mer.sparse import SparseMatrix, inverse_power
-from pyg_mer.sparse.cg import Iterate, conjugate_gradients
 
 
 class Convergence(NamedTuple):
@@ -18,7 +18,7 @@ class Convergence(NamedTuple):
     converged: bool
 
 
-class Solution(NamedTuple):
+class Solved(NamedTuple):
     values: Tensor
     remainder: Tensor  # the right-hand side less the matrix times `values`
     convergence: Convergence
@@ -27,7 +27,7 @@ class Solution(NamedTuple):
 class LaplacianSystem:
     """The system `(diag(diagonal) - A) X = rhs`, with `X = 0` wherever `diagonal` is 0."""
 
-    def __init__(self, graph: Graph, diagonal: Tensor) -> None:
+    def __init__(self, graph: RescaledGraph, diagonal: Tensor) -> None:
         # Scaling both sides once is the diagonal preconditioner, at no cost per step.
         scale = inverse_power(diagonal, 0.5)
         self.scale, self.unscale = scale[:, None], diagonal.sqrt()[:, None]
@@ -43,7 +43,7 @@ class LaplacianSystem:
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
         return conjugate_gradients(self._multiply, rhs, tol=tol, max_iter=max_iter)
 
-    def solve(self, rhs: Tensor, tol: float, max_iter: int) -> Solution:
+    def solve(self, rhs: Tensor, tol: float, max_iter: int) -> Solved:
         """Solves every column to a relative residual of `tol`, and warns if it cannot."""
         rhs = rhs * (self.scale > 0)
         scaled = rhs * self.scale
@@ -66,7 +66,7 @@ class LaplacianSystem:
                 stacklevel=2,
             )
         values = values.index_select(0, self.place).mul_(self.scale).mul_(size)
-        return Solution(values, remainder, Convergence(iterations, residual, converged))
+        return Solved(values, remainder, Convergence(iterations, residual, converged))
 
 
 class CentredSystem(LaplacianSystem):
@@ -75,7 +75,7 @@ class CentredSystem(LaplacianSystem):
     That makes the solution unique even without decay, when the matrix is singular.
     """
 
-    def __init__(self, graph: Graph, decay: float) -> None:
+    def __init__(self, graph: RescaledGraph, decay: float) -> None:
         super().__init__(graph, (1 + decay) * graph.degree)
         nodes = torch.arange(len(graph.degree), device=graph.degree.device)
         null = (graph.degree / graph.volume[graph.component]).sqrt()

@@ -4,7 +4,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
-from pyg_mer.propagation.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
+from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
 
 
 @functional_transform("knn_affinity")

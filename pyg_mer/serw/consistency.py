@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pyg_mer.arguments import check_positive
+from pyg_mer.checks import check_positive
 
 
 def consistency_loss(logits: Tensor, teacher: Tensor, temperature: float = 0.5) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.inits import zeros
 
-from pyg_mer.arguments import check_choice, check_count, check_probability
+from pyg_mer.checks import check_choice, check_count, check_probability
 from pyg_mer.serw import features
 from pyg_mer.serw.lookup import Graph, Needs, WeightLookup
 from pyg_mer.serw.options import check_walk

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
+from pyg_mer.checks import check_is_tensor
+from pyg_mer.inputs import Adjacency, feature_entries, is_matrix, matrix_shape
 from pyg_mer.sparse import Features, Pattern, SparseMatrix
-from pyg_mer.sparse.adjacency import Adjacency, check_is_tensor, is_matrix, matrix_shape
 from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.features import feature_entries
 
 Dropped = TypeVar("Dropped", Tensor, SparseMatrix)
 

@@ -6,15 +6,18 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from pyg_mer import inputs
+from pyg_mer.checks import check_same_device
+from pyg_mer.limits import check_fits_index
 from pyg_mer.serw import options
 from pyg_mer.serw.prepared import PreparedGraph
 from pyg_mer.serw.sampling import looks_sampled
 from pyg_mer.serw.walks import walk_weights
-from pyg_mer.sparse import Features, Pattern, SparseMatrix, adjacency
+from pyg_mer.sparse import Features, Pattern, SparseMatrix
 from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.pattern import Compressed, check_fits_index
+from pyg_mer.sparse.pattern import Compressed
 
-Graph: TypeAlias = adjacency.Adjacency | PreparedGraph | SparseMatrix
+Graph: TypeAlias = inputs.Adjacency | PreparedGraph | SparseMatrix
 
 
 class Needs(NamedTuple):
@@ -55,12 +58,12 @@ class WeightLookup:
                 "or pass a PreparedGraph."
             )
         options.check_flow(edge_index, needs.flow)
-        if adjacency.is_matrix(edge_index):
-            adjacency.check_matrix_shape(edge_index, shape)
+        if inputs.is_matrix(edge_index):
+            inputs.check_matrix_shape(edge_index, shape)
         index, edge_weight, edge_serw = options.read_given_weights(
             edge_index, edge_weight, edge_serw
         )
-        adjacency.check_same_device("edge_index", index.device, "x", x.device)
+        check_same_device("edge_index", index.device, "x", x.device)
         dtype = options.read_dtype(None, x)
         if edge_serw is not None:
             return self._given(needs, index, edge_serw, shape, dtype)
@@ -107,7 +110,7 @@ class WeightLookup:
 
         def derive() -> SparseMatrix:
             if edge_weight is not None:
-                adjacency.check_weights(edge_weight)
+                inputs.check_weights(edge_weight)
             if needs.flow == "source_to_target" and looks_sampled(edge_index, shape[0]):
                 warnings.warn(
                     "'edge_index' is ordered like a batch from NeighborLoader, and weights derived "
@@ -146,7 +149,7 @@ def _check_prepared(
             f"The PreparedGraph has {graph.shape[1]} nodes, but the features call for shape "
             f"{list(shape)}. Prepare it with 'num_nodes' equal to the rows of 'x'."
         )
-    adjacency.check_same_device("edge_index", graph.device, "x", device)
+    check_same_device("edge_index", graph.device, "x", device)
     options.check_heads("edge_index", graph.values.size(0), needs.heads)
     return graph.first_heads(needs.heads)
 
@@ -158,7 +161,7 @@ def _pattern(
         check_fits_index(max(shape), edge_index.size(1))
         sizes = shape[::-1] if flow == "source_to_target" else shape
         for ids, size in zip(edge_index, sizes, strict=True):
-            adjacency.check_node_ids(ids, size)
+            inputs.check_node_ids(ids, size)
         if add_self_loops:
             looped = options.append_missing_loops(edge_index, shape[0])
             return options.message_pattern(looped, shape, flow)

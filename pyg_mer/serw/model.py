@@ -10,7 +10,7 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.sampler.base import SubgraphType
 from tqdm import tqdm
 
-from pyg_mer.arguments import check_count, check_probability
+from pyg_mer.checks import check_count, check_probability
 from pyg_mer.serw.conv import SERWConv
 from pyg_mer.serw.features import Dropout
 from pyg_mer.serw.lookup import Graph, Needs, WeightLookup

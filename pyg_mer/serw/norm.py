@@ -8,16 +8,12 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import softmax
 
+from pyg_mer.graph.components import connected_components
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import Adjacency, Edges, read_edges
 from pyg_mer.serw import options
 from pyg_mer.serw.walks import WalkGraph, walk_weights
-from pyg_mer.sparse import (
-    Adjacency,
-    Edges,
-    SparseMatrix,
-    connected_components,
-    read_edges,
-    undirected_adjacency,
-)
+from pyg_mer.sparse import SparseMatrix
 
 
 def read_adjacency(edges: Edges, add_self_loops: bool, flow: str) -> tuple[Tensor, SparseMatrix]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_mer.arguments import check_choice, check_count
+from pyg_mer.checks import check_choice, check_count
+from pyg_mer.inputs import Adjacency, check_per_edge, is_matrix, unpack
 from pyg_mer.serw.walks import VARIANTS
 from pyg_mer.sparse import Pattern, SparseMatrix
-from pyg_mer.sparse.adjacency import Adjacency, check_per_edge, is_matrix, unpack
 
 FLOWS = ("source_to_target", "target_to_source")
 

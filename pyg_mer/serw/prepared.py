@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pyg_mer.inputs import Adjacency, count_nodes, read_edges
 from pyg_mer.serw import options
 from pyg_mer.serw.norm import read_adjacency
 from pyg_mer.serw.walks import walk_weights
-from pyg_mer.sparse import Adjacency, read_edges
-from pyg_mer.sparse.adjacency import count_nodes
 
 
 class PreparedGraph:

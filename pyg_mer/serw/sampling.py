@@ -7,7 +7,7 @@ from torch_geometric.transforms import BaseTransform
 from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import index_sort
 
-from pyg_mer.serw.transform import edge_attributes
+from pyg_mer.pyg import edge_attributes
 from pyg_mer.sparse import inverse_power
 
 # Tiny hand-made trees have the order of a sample too.

@@ -11,20 +11,9 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
+from pyg_mer.pyg import edge_attributes
 from pyg_mer.serw import options
 from pyg_mer.serw.norm import serw_norm
-
-
-def edge_attributes(store: EdgeStorage) -> list[str]:
-    """The keys of per-edge data other than `edge_index`. Labels are not among them."""
-    return [
-        key
-        for key in store.edge_attrs()
-        if "index" not in key
-        and "edge_label" not in key
-        # A value for the whole graph has length 1, which PyG mistakes for one edge's.
-        and ("edge" in key or (key != "y" and store.num_edges > 1))
-    ]
 
 
 @functional_transform("serw")

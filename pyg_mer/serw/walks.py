@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pyg_mer.serw.eigenvector import log_leading_eigenvector
+from pyg_mer.linalg.eigenvector import log_leading_eigenvector
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 # Each walk yields, for t = 0, 1, ..., a function that gives the weights of length t.

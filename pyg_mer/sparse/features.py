@@ -6,23 +6,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.sparse.adjacency import check_is_tensor, is_matrix, matrix_entries, matrix_shape
+from pyg_mer.checks import check_is_tensor
+from pyg_mer.inputs import feature_entries, is_matrix, matrix_shape
 from pyg_mer.sparse.matrix import SparseMatrix
 
 Features: TypeAlias = Tensor | SparseMatrix
-
-
-def feature_entries(x: Tensor | SparseTensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and values of sparse features."""
-    row, col, values = matrix_entries(x, "x")
-    if values is None:
-        values = torch.ones(len(row), device=row.device)
-    if values.dim() != 1:
-        raise ValueError(
-            f"A sparse 'x' must hold one number an entry, but holds {list(values.shape[1:])}. "
-            "Convert it with to_dense().to_sparse_csr()."
-        )
-    return row, col, values
 
 
 def read_features(x: Tensor | SparseTensor) -> Features:

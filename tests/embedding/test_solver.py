@@ -49,7 +49,7 @@ def test_optimum_equals_the_sylvester_iteration(weight, tolerance):
 @pytest.mark.parametrize("penalty", solver.PENALTIES)
 def test_gap_bounds_the_error_away_from_the_optimum(penalty):
     solution, _, _ = problem(penalty, 0.5)
-    task = solver.Problem(solution.gram, solution.similarity, penalty, 0.5)
+    task = solver.PenalisedProblem(solution.gram, solution.similarity, penalty, 0.5)
     for size in (1e-3, 0.1, 1):
         noise = torch.randn_like(solution.z)
         t = solution.z * task.scale + size * noise @ noise.T
@@ -60,7 +60,7 @@ def test_ill_conditioned_problem_is_certified():
     gram = torch.logspace(3, -3, 24, dtype=torch.float64)
     noise = torch.randn(24, 24, dtype=torch.float64)
     similarity = (noise + noise.T) * torch.outer(gram, gram).sqrt() / 10
-    solution = solver.Problem(gram, similarity, "nuclear", 1.0).solve()
+    solution = solver.PenalisedProblem(gram, similarity, "nuclear", 1.0).solve()
     assert solution.duality_gap < 1e-5 * -solution.objective
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from pyg_mer.sparse.cg import conjugate_gradients
+from pyg_mer.linalg.cg import conjugate_gradients
 
 
 def definite_matrix(size, device):

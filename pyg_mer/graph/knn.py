@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.arguments import check_choice, check_count, check_positive
-from pyg_mer.propagation.neighbors import METRICS, NeighborIndex
-from pyg_mer.sparse import Edges, Features, SparseMatrix, read_features, undirected_adjacency
+from pyg_mer.checks import check_choice, check_count, check_positive
+from pyg_mer.graph.neighbors import METRICS, NeighborIndex
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import Edges
+from pyg_mer.sparse import Features, SparseMatrix, read_features
 
 Bandwidth: TypeAlias = float | Literal["auto"] | None
 

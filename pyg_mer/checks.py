@@ -1,8 +1,11 @@
-"""Checks of scalar arguments, so that every constructor refuses bad ones in the same words."""
+"""Checks of arguments, so that every method refuses bad ones in the same words."""
 
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+
+import torch
+from torch import Tensor
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
@@ -30,3 +33,18 @@ def check_probability(name: str, value: float) -> None:
     check_positive(name, value, or_zero=True)
     if value > 1:
         raise ValueError(f"'{name}' must be between 0 and 1, but is {value!r}.")
+
+
+def check_is_tensor(name: str, values: object) -> None:
+    if not isinstance(values, Tensor):
+        raise TypeError(
+            f"'{name}' must be a tensor, but is a {type(values).__name__}. "
+            "Convert it with torch.as_tensor."
+        )
+
+
+def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:
+    if device != expected:
+        raise ValueError(
+            f"'{name}' is on {device} but '{other}' is on {expected}. Move them to one device."
+        )

@@ -1,4 +1,4 @@
-"""Reads and checks every way of giving a graph."""
+"""Reads and checks every way of giving a graph or features."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.arguments import check_count
-from pyg_mer.sparse.pattern import check_fits_index
+from pyg_mer.checks import check_count, check_is_tensor, check_same_device
+from pyg_mer.limits import check_fits_index
 
 # The fallback class that PyG defines without torch_sparse makes this valid either way.
 Adjacency: TypeAlias = Tensor | SparseTensor
@@ -85,14 +85,6 @@ def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, T
     return edge_index, edge_weight
 
 
-def check_is_tensor(name: str, values: object) -> None:
-    if not isinstance(values, Tensor):
-        raise TypeError(
-            f"'{name}' must be a tensor, but is a {type(values).__name__}. "
-            "Convert it with torch.as_tensor."
-        )
-
-
 def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) -> None:
     check_is_tensor(name, values)
     if values.dim() != dims:
@@ -107,13 +99,6 @@ def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) 
             f"Compute '{name}' after every transform that changes edges."
         )
     check_same_device(name, values.device, "edge_index", edge_index.device)
-
-
-def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:
-    if device != expected:
-        raise ValueError(
-            f"'{name}' is on {device} but '{other}' is on {expected}. Move them to one device."
-        )
 
 
 def check_node_ids(ids: Tensor, num_nodes: int) -> None:
@@ -173,3 +158,16 @@ def read_edges(
         check_per_edge("edge_weight", weight, index, dims=1)
         check_weights(weight)
     return Edges(index, weight, num_nodes)
+
+
+def feature_entries(x: Tensor | SparseTensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, columns and values of sparse features."""
+    row, col, values = matrix_entries(x, "x")
+    if values is None:
+        values = torch.ones(len(row), device=row.device)
+    if values.dim() != 1:
+        raise ValueError(
+            f"A sparse 'x' must hold one number an entry, but holds {list(values.shape[1:])}. "
+            "Convert it with to_dense().to_sparse_csr()."
+        )
+    return row, col, values

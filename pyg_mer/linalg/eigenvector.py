@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import cg, eigsh
 from torch import Tensor
 
+from pyg_mer.graph.components import to_scipy
 from pyg_mer.sparse import SparseMatrix
-from pyg_mer.sparse.undirected import to_scipy
 
 _LARGEST_DENSE = 200
 # Entries below this share of the largest one are too near the solver's error to trust.

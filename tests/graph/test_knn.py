@@ -4,7 +4,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_mer import KNNAffinity, knn_affinity
-from pyg_mer.propagation import neighbors
+from pyg_mer.graph import neighbors
 from tests.graphs import dense_adjacency
 from tests.propagation.oracles import assert_close
 

@@ -3,7 +3,10 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.utils import sort_edge_index
 
-from pyg_mer.sparse import connected_components, read_edges, read_features, undirected_adjacency
+from pyg_mer.graph.components import connected_components
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import read_edges
+from pyg_mer.sparse import read_features
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 
 PATH = torch.tensor([[0, 1], [1, 2]])

@@ -1,11 +1,9 @@
-"""The leading right singular vectors of a matrix whose rows are spread over graphs."""
+"""The leading eigenvectors of a positive semidefinite operator."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-
-from pyg_mer.embedding.graphs import Graph, Graphs
 
 OVERSAMPLING = 16
 ROUNDS = 4
@@ -13,25 +11,26 @@ BLOCK_ROWS = 2**11  # Float64 copies this small stay in the cache.
 
 
 def leading_subspace(
-    graphs: Graphs, gram_product: Callable[[Graph, Tensor], Tensor], rank: int, seed: int
+    multiply: Callable[[Tensor], Tensor],
+    size: int,
+    rank: int,
+    seed: int,
+    device: torch.device,
+    agree: Callable[[Tensor], Tensor],
 ) -> Tensor:
     """An orthonormal basis, a little wider than `rank`, by subspace iteration.
 
-    `gram_product(graph, basis)` is `F^T F basis` for the rows `F` that the graph holds.
+    `multiply` applies a positive semidefinite operator of `size` rows. `agree` makes a basis the
+    same in every process that takes part.
     """
-    if graphs.width <= rank + OVERSAMPLING:
-        return torch.eye(graphs.width, dtype=torch.float64, device=graphs.device)
+    if size <= rank + OVERSAMPLING:
+        return torch.eye(size, dtype=torch.float64, device=device)
     # Drawn on the CPU, so that a seed means the same on every device.
     generator = torch.Generator().manual_seed(int(seed))
-    shape = (graphs.width, rank + OVERSAMPLING)
-    basis = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
-    basis = basis.to(graphs.device)
-
-    def image(graph: Graph) -> Tensor:
-        return gram_product(graph, basis.to(graph.x.dtype))
-
+    shape = (size, rank + OVERSAMPLING)
+    basis = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(device)
     for _ in range(ROUNDS):
-        basis = graphs.agree(torch.linalg.qr(graphs.sum(image, *shape)).Q)
+        basis = agree(torch.linalg.qr(multiply(basis)).Q)
     return basis
 
 

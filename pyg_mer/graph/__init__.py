@@ -1,0 +1,1 @@
+"""What the methods derive from a graph: its undirected form, components, smoothing and kNN."""
