@@ -59,7 +59,7 @@ def environment(device: torch.device) -> dict[str, Any]:
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return {
         "python": platform.python_version(),
-        **{name: version(name) for name in ("torch", "torch_geometric", "scipy")},
+        **{name: version(name) for name in ("torch", "torch_geometric", "numba", "scipy")},
         "cpu": next(names, platform.machine()),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
@@ -143,6 +143,14 @@ def peak_mebibytes(work: Callable[[], Any], device: torch.device) -> float:
 def mean_and_deviation(percentages: Sequence[float]) -> str:
     mean = f"{statistics.mean(percentages):.1f}"
     return f"{mean} ± {statistics.stdev(percentages):.1f}" if len(percentages) > 1 else mean
+
+
+def figure(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 3 else 2}f}"
+
+
+def with_ratio(value: float, reference: float) -> str:
+    return f"{figure(value)} ({value / reference:.1f}x)"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -12,6 +12,7 @@ GROUPS = {
     "pyg_mer.serw": "Graph convolution",
     ("pyg_mer.propagation", "pyg_mer.graph"): "Label propagation",
     "pyg_mer.embedding": "Embeddings",
+    "pyg_mer.sparse": "Kernels",
 }
 NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier"], key=str.lower)
 SKIPPED = {"reset_parameters", "extra_repr"}

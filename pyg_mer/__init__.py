@@ -21,6 +21,7 @@ from pyg_mer.serw import (
     entropy_rate,
     serw_norm,
 )
+from pyg_mer.sparse import use_kernel
 
 if TYPE_CHECKING:
     from pyg_mer.propagation.estimator import ImbalancedLabelClassifier as ImbalancedLabelClassifier
@@ -43,6 +44,7 @@ __all__ = [
     "entropy_rate",
     "knn_affinity",
     "serw_norm",
+    "use_kernel",
 ]
 
 

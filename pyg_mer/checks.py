@@ -14,11 +14,13 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise ValueError(f"'{name}' must be one of {listed}, but is {value!r}.")
 
 
-def check_count(name: str, value: object, minimum: int = 1) -> None:
+def check_count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"'{name}' must be an integer, but is {value!r}.")
     if int(value) < minimum:
         raise ValueError(f"'{name}' must be at least {minimum}, but is {value!r}.")
+    if int(value) > maximum:
+        raise ValueError(f"'{name}' must be at most {maximum}, but is {value!r}.")
 
 
 def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:

@@ -1,5 +1,6 @@
 """Reads and checks every way of giving a graph or features."""
 
+import math
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -8,7 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import check_count, check_is_tensor, check_same_device
-from pyg_mer.limits import check_fits_index
+from pyg_mer.limits import BYTES_A_NODE, MAX_INDEX, check_fits_index, check_fits_memory
 
 # The fallback class that PyG defines without torch_sparse makes this valid either way.
 Adjacency: TypeAlias = Tensor | SparseTensor
@@ -101,21 +102,32 @@ def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) 
     check_same_device(name, values.device, "edge_index", edge_index.device)
 
 
-def check_node_ids(ids: Tensor, num_nodes: int) -> None:
-    if ids.numel() == 0:
+def check_node_ids(edge_index: Tensor, sizes: tuple[int, int]) -> None:
+    """`sizes` holds the number of nodes for each row of `edge_index`."""
+    if edge_index.numel() == 0:
         return
-    lowest, highest = map(int, torch.aminmax(ids))
-    if lowest < 0 or highest >= num_nodes:
-        raise IndexError(
-            f"'edge_index' names node {lowest if lowest < 0 else highest}, but there are "
-            f"{num_nodes} nodes. Number the nodes from 0, and give every node a row."
-        )
+    rows = [edge_index] if sizes[0] == sizes[1] else edge_index
+    extremes = torch.stack([each for ids in rows for each in torch.aminmax(ids)]).tolist()
+    for lowest, highest, size in zip(extremes[::2], extremes[1::2], sizes, strict=False):
+        if lowest < 0 or highest >= size:
+            raise IndexError(
+                f"'edge_index' names node {lowest if lowest < 0 else highest}, but there are "
+                f"{size} nodes. Number the nodes from 0, and give every node a row."
+            )
+
+
+def _extremes(values: Tensor) -> list[float]:
+    """The lowest and the highest value, in one wait for an accelerator."""
+    return torch.stack(torch.aminmax(values.detach())).tolist() if values.numel() else [0, 0]
+
+
+def check_finite(name: str, values: Tensor) -> None:
+    if not all(map(math.isfinite, _extremes(values))):
+        raise ValueError(f"'{name}' holds NaN or infinite values. Impute or remove them.")
 
 
 def check_weights(weight: Tensor) -> None:
-    if weight.numel() == 0:
-        return
-    lowest, highest = map(float, torch.aminmax(weight.detach()))
+    lowest, highest = map(float, _extremes(weight))
     if not 0 <= lowest <= highest < torch.inf:
         raise ValueError(
             "'edge_weight' must be finite and non-negative, but holds "
@@ -125,17 +137,32 @@ def check_weights(weight: Tensor) -> None:
 
 def count_nodes(edge_index: Adjacency, num_nodes: int | None) -> int:
     """The given node count, checked against a matrix's shape, or else the count implied."""
+    cause = "'edge_index' has {} nodes"
     if num_nodes is not None:
         check_count("num_nodes", num_nodes, minimum=0)
+        cause = "'num_nodes' is {}"
     if is_matrix(edge_index):
-        shape = matrix_shape(edge_index)
-        num_nodes = shape[0] if num_nodes is None else num_nodes
+        num_nodes = edge_index.size(0) if num_nodes is None else num_nodes
         check_matrix_shape(edge_index, (num_nodes, num_nodes))
     elif num_nodes is None and isinstance(edge_index, EdgeIndex):
         num_nodes = max(edge_index.get_sparse_size())
     elif num_nodes is None:
         num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-    return int(num_nodes)
+        cause = f"'edge_index' names node {num_nodes - 1}"
+    num_nodes, way_out = int(num_nodes), "Number the nodes consecutively from 0."
+    if num_nodes > MAX_INDEX:
+        raise ValueError(
+            f"{cause.format(num_nodes)}, too large for int32 indices (at most {MAX_INDEX} nodes). "
+            + way_out
+        )
+    check_fits_memory(
+        num_nodes * BYTES_A_NODE, device_of(edge_index), cause.format(num_nodes), way_out
+    )
+    return num_nodes
+
+
+def device_of(graph: Adjacency) -> torch.device:
+    return graph.device if isinstance(graph, Tensor) else graph.device()
 
 
 def check_matrix_shape(matrix: Adjacency, shape: tuple[int, int]) -> None:
@@ -153,7 +180,7 @@ def read_edges(
     index, weight = unpack(edge_index, edge_weight)
     num_nodes = count_nodes(edge_index, num_nodes)
     check_fits_index(num_nodes, index.size(1))
-    check_node_ids(index, num_nodes)
+    check_node_ids(index, (num_nodes, num_nodes))
     if weight is not None:
         check_per_edge("edge_weight", weight, index, dims=1)
         check_weights(weight)
@@ -171,3 +198,12 @@ def feature_entries(x: Tensor | SparseTensor) -> tuple[Tensor, Tensor, Tensor]:
             "Convert it with to_dense().to_sparse_csr()."
         )
     return row, col, values
+
+
+def check_dense_features(x: Tensor, *, batched: bool) -> None:
+    check_is_tensor("x", x)
+    if x.dim() < 2 or (x.dim() > 2 and not batched):
+        raise ValueError(
+            f"'x' must have shape [{'..., ' * batched}num_nodes, num_features], but has "
+            f"{list(x.shape)}. Give every node one row."
+        )

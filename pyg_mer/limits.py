@@ -1,8 +1,16 @@
 """What is too large, refused before anything is allocated."""
 
+import functools
+
+import psutil
 import torch
 
 MAX_INDEX = torch.iinfo(torch.int32).max
+# Of a walk, a head count or a number of hops. Each step is a pass over all edges.
+MAX_STEPS = 100_000
+# No method needs less for a node: offsets in both directions, a degree, a result.
+BYTES_A_NODE = 48
+_FITS_ANYWHERE = 2**28
 
 
 def check_fits_index(num_nodes: int, num_edges: int) -> None:
@@ -10,4 +18,25 @@ def check_fits_index(num_nodes: int, num_edges: int) -> None:
         raise ValueError(
             f"The graph has {num_nodes} nodes and {num_edges} edges, too large for int32 indices "
             f"(at most {MAX_INDEX} of each). Number the nodes consecutively, or split the graph."
+        )
+
+
+@functools.cache
+def total_memory(device: torch.device) -> float:
+    if device.type == "meta":
+        return torch.inf
+    if device.type == "cpu":
+        return psutil.virtual_memory().total
+    return torch.accelerator.get_memory_info(device)[1]
+
+
+def check_fits_memory(size: int, device: torch.device | None, cause: str, way_out: str) -> None:
+    """Refuses `size` bytes that exceed all the memory of `device`, or of the default device."""
+    if torch.compiler.is_compiling() or size <= _FITS_ANYWHERE:
+        return
+    device = device or torch.get_default_device()
+    if size > total_memory(device):
+        raise ValueError(
+            f"{cause}, which needs at least {size / 2**30:,.0f} GiB, and {device} has "
+            f"{total_memory(device) / 2**30:,.0f}. {way_out}"
         )

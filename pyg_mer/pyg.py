@@ -1,6 +1,12 @@
 """Every use of a private name of PyG, and the rule for what is an edge attribute."""
 
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import Batch
 from torch_geometric.data.storage import EdgeStorage
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 
 def edge_attributes(store: EdgeStorage) -> list[str]:
@@ -13,3 +19,56 @@ def edge_attributes(store: EdgeStorage) -> list[str]:
         # A value for the whole graph has length 1, which PyG mistakes for one edge's.
         and ("edge" in key or (key != "y" and store.num_edges > 1))
     ]
+
+
+def has_message_hooks(layer: MessagePassing) -> bool:
+    """Whether a hook needs `propagate` to run, with a message for every edge."""
+    return bool(
+        layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks
+        or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks
+    )
+
+
+def has_fused_hooks(layer: MessagePassing) -> bool:
+    return bool(
+        layer._message_and_aggregate_forward_pre_hooks or layer._message_and_aggregate_forward_hooks
+    )
+
+
+def run_fused(layer: MessagePassing, matrix: Any, **arguments: Any) -> Tensor:
+    """`message_and_aggregate` between its hooks, as `propagate` calls it."""
+    for hook in layer._message_and_aggregate_forward_pre_hooks.values():
+        matrix, arguments = hook(layer, (matrix, arguments)) or (matrix, arguments)
+    out = layer.message_and_aggregate(matrix, **arguments)
+    for hook in layer._message_and_aggregate_forward_hooks.values():
+        replaced = hook(layer, (matrix, arguments), out)
+        out = out if replaced is None else replaced
+    return out
+
+
+def overrides(layer: MessagePassing, base: type, *methods: str) -> bool:
+    """Whether the layer's class changes any of these methods of `base`."""
+    return any(getattr(type(layer), name) is not getattr(base, name) for name in methods)
+
+
+def edge_mask(layer: MessagePassing) -> Tensor:
+    """The factor that an explainer has set for each of the caller's edges."""
+    mask: Tensor | None = layer._edge_mask
+    if mask is None:
+        raise ValueError("'explain' is set but there is no edge mask. Use PyG's Explainer.")
+    return mask.sigmoid() if layer._apply_sigmoid else mask
+
+
+def is_building_output_layer(model: BasicGNN) -> bool:
+    return getattr(model, "_is_conv_to_out", False)
+
+
+def can_be_taken_apart(batch: Batch, store: EdgeStorage) -> bool:
+    """Whether a batch still knows which graph each of these edges and attributes came from."""
+    slices = batch._slice_dict.get(store._key, batch._slice_dict)
+    keys = ["edge_index", *edge_attributes(store)] if "edge_index" in store else []
+    return all(key in slices and slices["edge_index"][-1] == store.num_edges for key in keys)

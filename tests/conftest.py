@@ -20,6 +20,15 @@ def device(request):
     return torch.device(request.param)
 
 
+@pytest.fixture(params=["auto", "torch"])
+def kernel(request):
+    """Runs a test on the default kernels, and on torch's operators, which a GPU uses."""
+    from pyg_mer import use_kernel  # Not above: it imports Triton, which reads the environment.
+
+    with use_kernel(request.param):
+        yield request.param
+
+
 @pytest.fixture(scope="session")
 def data_root():
     root = os.environ.get("PYG_MER_DATA")

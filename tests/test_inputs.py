@@ -3,11 +3,12 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.utils import sort_edge_index
 
-from pyg_mer.graph.components import connected_components
-from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import read_edges
 from pyg_mer.sparse import read_features
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
+
+pytestmark = pytest.mark.usefixtures("kernel")
 
 PATH = torch.tensor([[0, 1], [1, 2]])
 

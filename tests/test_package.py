@@ -10,6 +10,8 @@ from torch.testing import assert_close
 from pyg_mer import MERGCN, EmbeddingPropagation, ImbalancedLabelPropagation, LowRankEmbedding
 from tests.graphs import FORMATS, in_format, random_graph
 
+pytestmark = pytest.mark.usefixtures("kernel")
+
 
 def convolve(x, y, **graph):
     return MERGCN(4, 8, 2, 3).to(x.device)(x, **graph)

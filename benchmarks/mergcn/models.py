@@ -11,7 +11,8 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from benchmarks.mergcn.settings import Settings
 from pyg_mer import MERGCN, serw_norm
-from pyg_mer.serw.features import Dropout, Projection
+from pyg_mer.sparse.dropout import Dropout, InputDropout
+from pyg_mer.sparse.projection import Projection
 
 # The first three are MERGCN's variants. The control is MERGCN with GCN weights in every head.
 MODELS = ["rw", "sym", "unnorm", "control", "GCN", "GAT"]
@@ -61,7 +62,7 @@ class BaselineLayer(torch.nn.Module):
             for _ in range(self.hops):
                 hops.append(self.conv.propagate(edge_index, x=(hops[-1],) * 2, alpha=alpha))
         else:
-            edge_weight = self.drop_weights(edge_weight[None])[0]
+            edge_weight = self.drop_weights(edge_weight)
             for _ in range(self.hops):
                 hops.append(self.conv(hops[-1][:, 0], edge_index, edge_weight)[:, None])
         out = hops[1] if self.hops == 1 else sum(hops[1:]) / self.hops
@@ -76,7 +77,7 @@ class Baseline(BasicGNN):
     def __init__(self, name: str, sizes: tuple[int, ...], settings: Settings) -> None:
         super().__init__(*sizes, act="leaky_relu", norm=settings.norm, name=name, settings=settings)
         self.dropout = Dropout(settings.dropout)
-        self.input_dropout = Dropout(settings.input_dropout, rows=settings.node_dropout)
+        self.input_dropout = InputDropout(settings.input_dropout, rows=settings.node_dropout)
 
     def init_conv(self, *widths: int, name: str, settings: Settings) -> BaselineLayer:
         return BaselineLayer(name, widths, getattr(self, "_is_conv_to_out", False), settings)

@@ -3,27 +3,14 @@
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
-from torch_geometric.utils import coalesce, scatter
+from torch_geometric.utils import scatter
 
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power, read_features
 
-# Below this share of non-zero entries, a sparse product is the faster one.
-SPARSE_DENSITY = 0.2
-
 
 def read_attributes(x: Tensor | SparseTensor) -> Features:
-    """Checks `x`, and stores it sparsely, without repeated entries, if it is mostly zeros."""
-    attributes = read_features(x.detach() if isinstance(x, Tensor) else x)
-    shape = (attributes.shape[0], attributes.shape[1])
-    if isinstance(attributes, SparseMatrix):
-        index = torch.stack([attributes.pattern.row, attributes.pattern.col]).long()
-        (row, col), values = coalesce(index, attributes.values.detach(), max(shape), is_sorted=True)
-    elif attributes.count_nonzero() < SPARSE_DENSITY * attributes.numel():
-        row, col = attributes.nonzero(as_tuple=True)
-        values = attributes[row, col]
-    else:
-        return attributes
-    return SparseMatrix.from_entries(row, col, values, shape)
+    """Checks `x`, and stores it sparsely if it is mostly zeros."""
+    return read_features(x, sparsify=True)
 
 
 def check_width(x: Features, expected: int, reason: str) -> None:

@@ -25,7 +25,7 @@ from pyg_mer.embedding.label_types import (
 )
 from pyg_mer.embedding.reconstruction import Reconstruction, Sampler, Triplets
 from pyg_mer.graph.undirected import undirected_adjacency
-from pyg_mer.inputs import Adjacency, read_edges
+from pyg_mer.inputs import Adjacency, device_of, read_edges
 
 # Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
 BATCH_ENTRIES = 2**28
@@ -157,7 +157,7 @@ class EmbeddingPropagation(torch.nn.Module):
         check_probability("word_decay", word_decay)
         batching: dict[str, Any] = {"batch_size": batch_size, "num_neighbors": num_neighbors}
         loader = self.loader(x, edge_index, edge_weight, inputs=inputs, **batching)
-        self.to(edge_index.device if isinstance(edge_index, Tensor) else edge_index.device())
+        self.to(device_of(edge_index))
         optimizers = self._optimizers(lr or FULL_STEP_LR / len(loader) ** 0.5, encoder_lr)
         bar = tqdm(total=epochs * len(loader), desc=type(self).__name__, disable=not progress)
         with bar, self._mode(training=True), torch.enable_grad():
@@ -308,7 +308,6 @@ class EmbeddingPropagation(torch.nn.Module):
             labels.append(Encoded.read(values, owner, num_nodes, dtype))
         seen = torch.arange(num_nodes, device=device) < self.num_nodes
         adjacency = undirected_adjacency(edges, dtype)
-        adjacency = adjacency.with_values(adjacency.values.detach())
         labels.insert(0, Identities(None, seen.to(dtype)))
         return [Reconstruction(label_type, adjacency) for label_type in labels]
 

@@ -115,7 +115,7 @@ def knn_affinity(
     """
     check_knn_arguments(k, metric, bandwidth)
     with torch.no_grad():
-        features = read_features(x.detach() if isinstance(x, Tensor) else x)
+        features = read_features(x)
         if 0 in features.shape:
             raise ValueError(
                 f"'x' has shape {list(features.shape)}. Give at least one point and one feature."

@@ -6,7 +6,7 @@ import scipy.spatial
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse import Features, SparseMatrix, inverse_power
+from pyg_mer.sparse import Features, inverse_power
 
 METRICS = ("euclidean", "cosine")
 BLOCK_ENTRIES = 2**22  # Distances held at once: 32 MiB.
@@ -39,11 +39,7 @@ def as_points(x: Features, metric: str, origin: Tensor | None = None) -> Points:
         values = x.double() if origin is None else x.double() - origin
         square = torch.linalg.vector_norm(values, dim=1).square()
     else:
-        index = torch.stack([x.pattern.row, x.pattern.col])
-        merged = torch.sparse_coo_tensor(index, x.values.double(), x.shape, check_invariants=False)
-        merged = merged.coalesce()
-        row, col = merged.indices()
-        values = SparseMatrix.from_entries(row, col, merged.values(), x.shape)
+        values = x.with_values(x.values.double()).merged()
         square = values.with_values(values.values.square()).row_sums()
     if metric == "euclidean":
         return Points(values, square, torch.ones_like(square, dtype=torch.bool))

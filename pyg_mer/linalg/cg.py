@@ -6,6 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.sparse.backends import backend
+
+# Reading the state makes the host wait for an accelerator. Steps past the goal change nothing.
+STEPS_BETWEEN_READS = 8
+
 
 class Iterate(NamedTuple):
     """Where conjugate gradients stopped."""
@@ -21,7 +26,7 @@ def conjugate_gradients(
     *,
     tol: float,
     max_iter: int,
-    project: Callable[[Tensor], Tensor] | None = None,
+    project: Callable[[Tensor], object] | None = None,
 ) -> Iterate:
     """Solves `matmul(X) = rhs` for a symmetric, positive semi-definite operator.
 
@@ -33,27 +38,24 @@ def conjugate_gradients(
         rhs: The right-hand sides, which must lie in the operator's range.
         tol: The absolute Frobenius norm of the residual at which to stop.
         max_iter: The most calls of `matmul`.
-        project: Removes from the residual what rounding added outside the operator's range, which
-            would otherwise grow without bound. It may work in place.
+        project: Removes from its argument, in place, what rounding added outside the operator's
+            range, which would otherwise grow without bound.
     """
     residual = rhs.clone(memory_format=torch.contiguous_format)
+    if project is not None:
+        project(residual)
     solution, direction = torch.zeros_like(residual), residual.clone()
-    square, iterations = _dot(residual, residual), 0
-    while square > tol**2 and iterations < max_iter:
-        image = matmul(direction)
-        curvature = _dot(direction, image)
-        if not curvature > 0:  # Singular at this precision: no step can help.
-            break
-        step = square / curvature
-        solution.add_(direction, alpha=step)
-        residual.sub_(image, alpha=step)
-        if project is not None:
-            residual = project(residual)
-        previous, square = square, _dot(residual, residual)
-        torch.add(residual, direction, alpha=square / previous, out=direction)
-        iterations += 1
-    return Iterate(solution, iterations, square <= tol**2)
-
-
-def _dot(left: Tensor, right: Tensor) -> float:
-    return float(torch.dot(left.flatten(), right.flatten()))
+    state = rhs.new_zeros(2, dtype=torch.float64)
+    state[0] = torch.dot(residual.flatten(), residual.flatten())
+    step, goal = backend(rhs).cg_step, float(tol) ** 2
+    between_reads = 1 if rhs.is_cpu else STEPS_BETWEEN_READS
+    calls = 0
+    square, steps = state.tolist()
+    while square > goal and steps == calls < max_iter:
+        for _ in range(min(between_reads, max_iter - calls)):
+            step(solution, residual, direction, matmul(direction), state, goal)
+            if project is not None:
+                project(residual)
+            calls += 1
+        square, steps = state.tolist()
+    return Iterate(solution, int(steps), square <= goal)

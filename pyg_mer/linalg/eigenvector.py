@@ -7,7 +7,6 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import cg, eigsh
 from torch import Tensor
 
-from pyg_mer.graph.components import to_scipy
 from pyg_mer.sparse import SparseMatrix
 
 _LARGEST_DENSE = 200
@@ -17,7 +16,9 @@ _TRUSTED = 1e-4
 
 def log_leading_eigenvector(adjacency: SparseMatrix) -> Tensor:
     """For a symmetric, non-negative matrix. Each component has a scale of its own."""
-    matrix = to_scipy(adjacency)
+    ptr, col, _ = adjacency.pattern.by_row
+    arrays = tuple(tensor.numpy(force=True) for tensor in (adjacency.values, col, ptr))
+    matrix = scipy.sparse.csr_array(arrays, shape=adjacency.shape, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     _, component = connected_components(matrix, directed=False)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import psutil
 import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_count, check_is_tensor
+from pyg_mer.limits import check_fits_memory
 
 # A result holds scores and probabilities, and a caller soon makes a third matrix of that size.
 OUTPUT_COPIES = 3
@@ -152,16 +152,11 @@ def _class_rows(values: Tensor, dtype: torch.dtype) -> Tensor:
 def _check_scores_fit(
     num_nodes: int, num_classes: int, needed: int, dtype: torch.dtype, device: torch.device
 ) -> None:
-    if device.type == "cpu":
-        memory = psutil.virtual_memory().total
-    else:
-        memory = torch.accelerator.get_memory_info(device)[1]
-    size = OUTPUT_COPIES * num_nodes * num_classes * dtype.itemsize
-    if size > memory:
-        given = num_classes > needed
-        cause = f"'num_classes' is {num_classes}" if given else f"'y' names class {needed - 1}"
-        raise ValueError(
-            f"{cause}, so the scores of {num_nodes} nodes need {size / 2**30:.0f} GiB, and "
-            f"{device} has {memory / 2**30:.0f}. Number the classes from 0, with -1 for "
-            "unlabelled nodes."
-        )
+    given = num_classes > needed
+    check_fits_memory(
+        OUTPUT_COPIES * num_nodes * num_classes * dtype.itemsize,
+        device,
+        (f"'num_classes' is {num_classes}" if given else f"'y' names class {needed - 1}")
+        + f" for {num_nodes} nodes",
+        "Number the classes from 0, with -1 for unlabelled nodes.",
+    )

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.utils import scatter
 
 from pyg_mer.checks import check_same_device
-from pyg_mer.graph.components import connected_components
-from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import Adjacency, read_edges
 from pyg_mer.propagation.labels import Labels, count_rows, holds_ids, read_labels
 from pyg_mer.sparse import SparseMatrix
@@ -63,7 +63,9 @@ def _rescale(adjacency: SparseMatrix) -> RescaledGraph:
     isolated = degree == 0
     degree = degree.masked_fill(isolated, 1)
     size = component.bincount(minlength=num_components)
-    mean = (component.bincount(degree.double(), num_components) / size).to(degree)[component]
+    mean = (scatter(degree.double(), component, dim_size=num_components) / size).to(degree)[
+        component
+    ]
     unit = (mean * largest).masked_fill(isolated, 1)
     return RescaledGraph(
         adjacency.scaled(cols=1 / mean), degree / mean, component, size.to(degree), unit

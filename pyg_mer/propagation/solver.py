@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pyg_mer.linalg.cg import Iterate, conjugate_gradients
-from pyg_mer.propagation.ordering import order_by_row_length
 from pyg_mer.propagation.problem import RescaledGraph
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
@@ -31,14 +30,10 @@ class LaplacianSystem:
         # Scaling both sides once is the diagonal preconditioner, at no cost per step.
         scale = inverse_power(diagonal, 0.5)
         self.scale, self.unscale = scale[:, None], diagonal.sqrt()[:, None]
-        # The iteration runs in this order of the nodes.
-        self.coupling, self.order, self.place = order_by_row_length(
-            graph.adjacency.scaled(scale, scale)
-        )
+        self.coupling = graph.adjacency.scaled(-scale, scale)
 
     def _multiply(self, values: Tensor) -> Tensor:
-        image = self.coupling @ values
-        return torch.sub(values, image, out=image)
+        return self.coupling.multiply(values, add=values)
 
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
         return conjugate_gradients(self._multiply, rhs, tol=tol, max_iter=max_iter)
@@ -50,10 +45,10 @@ class LaplacianSystem:
         # Scaling inflates a label of tiny degree, which must not loosen the tolerance of the rest.
         norms = _column_norms(rhs)
         size = torch.minimum(norms, _column_norms(scaled))
-        scaled = scaled.mul_(inverse_power(size)).index_select(0, self.order)
+        scaled = scaled.mul_(inverse_power(size))
         values, iterations, converged = self._iterate(scaled, tol, max_iter)
         # The iteration's own residual keeps shrinking after rounding has stopped the true one.
-        remainder = scaled.sub_(self._multiply(values)).index_select(0, self.place)
+        remainder = scaled.sub_(self._multiply(values))
         remainder.mul_(self.unscale).mul_(size)
         residual = float(_column_norms(remainder * inverse_power(norms)).max())
         converged = converged and residual <= max(10 * tol, torch.finfo(rhs.dtype).eps ** 0.5)
@@ -65,7 +60,7 @@ class LaplacianSystem:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        values = values.index_select(0, self.place).mul_(self.scale).mul_(size)
+        values = values.mul_(self.scale).mul_(size)
         return Solved(values, remainder, Convergence(iterations, residual, converged))
 
 
@@ -80,8 +75,7 @@ class CentredSystem(LaplacianSystem):
         nodes = torch.arange(len(graph.degree), device=graph.degree.device)
         null = (graph.degree / graph.volume[graph.component]).sqrt()
         shape = (len(nodes), len(graph.volume))
-        component, null = graph.component[self.order], null[self.order]
-        self.null_vectors = SparseMatrix.from_entries(nodes, component, null, shape)
+        self.null_vectors = SparseMatrix.from_entries(nodes, graph.component, null, shape)
         self.null_rows = self.null_vectors.transposed()
         # Rounding drifts along the null vectors by eps / decay. If that is small, one correction
         # at the end is enough, which halves the cost of a step.

@@ -5,6 +5,7 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
+from pyg_mer.pyg import edge_attributes
 
 
 @functional_transform("knn_affinity")
@@ -54,11 +55,9 @@ class KNNAffinity(BaseTransform):
                 "Name the attribute that holds the features."
             )
         edges = knn_affinity(data[self.attr], self.k, metric=self.metric, bandwidth=self.bandwidth)
-        # With one edge, PyG mistakes a value for the whole graph for that edge's.
-        stale = [key for key in data.edge_attrs() if "edge" in key or data.num_edges > 1]
-        for key in {*stale, "adj_t"} - {self.attr}:
-            if "edge_label" not in key:
-                del data[key]
+        indices = [key for key in data.edge_attrs() if "index" in key and "edge_label" not in key]
+        for key in {*edge_attributes(data.edge_stores[0]), *indices, "adj_t"} - {self.attr}:
+            del data[key]
         data.edge_index, data.edge_weight = edges
         return data
 

@@ -7,13 +7,19 @@ from torch import Tensor
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.inits import zeros
 
+from pyg_mer import pyg
 from pyg_mer.checks import check_choice, check_count, check_probability
-from pyg_mer.serw import features
-from pyg_mer.serw.lookup import Graph, Needs, WeightLookup
-from pyg_mer.serw.options import check_walk
-from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.graph.messages import edge_list
+from pyg_mer.inputs import Adjacency
+from pyg_mer.limits import MAX_STEPS, check_fits_memory
+from pyg_mer.serw.options import Walks, check_walk
+from pyg_mer.serw.prepared import PreparedGraph, prepare
+from pyg_mer.sparse import Features, SparseMatrix, use_kernel
+from pyg_mer.sparse.backends import KERNELS
 from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.product import KERNELS
+from pyg_mer.sparse.dropout import dropout
+from pyg_mer.sparse.features import as_features
+from pyg_mer.sparse.projection import Projection
 
 
 class SERWConv(MessagePassing):
@@ -36,7 +42,7 @@ class SERWConv(MessagePassing):
         bias: Add a learned bias.
         feature_dropout: The probability of dropping a projected feature in training.
         hops: Average each head over 1 to `hops` applications of its weights.
-        kernel: `"torch"`, or `"triton"` to use the Triton kernel for CUDA tensors.
+        kernel: The kernels to run on, as in `use_kernel`. By default they follow the device.
         **kwargs: Arguments of `MessagePassing`, such as `flow`.
 
     Example:
@@ -59,7 +65,7 @@ class SERWConv(MessagePassing):
         *,
         feature_dropout: float = 0.0,
         hops: int = 1,
-        kernel: str = "torch",
+        kernel: str = "auto",
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("aggr", "add")
@@ -68,12 +74,18 @@ class SERWConv(MessagePassing):
         for width in widths:
             check_count("in_channels", width, minimum=-1)
         check_count("out_channels", out_channels)
-        check_count("heads", heads)
-        check_count("hops", hops)
+        check_count("heads", heads, maximum=MAX_STEPS)
+        check_count("hops", hops, maximum=MAX_STEPS)
         check_probability("dropout", dropout)
         check_probability("feature_dropout", feature_dropout)
         check_walk(variant, self.flow)
         check_choice("kernel", kernel, KERNELS)
+        check_fits_memory(
+            4 * max(*widths, 1) * heads * out_channels,
+            None,
+            f"'in_channels' is {in_channels}, 'out_channels' {out_channels} and 'heads' {heads}",
+            "Use a narrower layer.",
+        )
 
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -87,17 +99,15 @@ class SERWConv(MessagePassing):
         self.hops = hops
         self.kernel = kernel
         # The product sums plain messages: any other message or aggregation needs `propagate`.
-        self.fuse = self.aggr in ("add", "sum") and all(
-            getattr(type(self), name) is getattr(SERWConv, name)
-            for name in ("message", "aggregate", "update")
+        self.fuse = self.aggr in ("add", "sum") and not pyg.overrides(
+            self, SERWConv, "message", "aggregate", "update"
         )
 
         total = heads * out_channels if concat else out_channels
-        self.lin = features.Projection(widths[0], heads * out_channels)
-        self.res = features.Projection(widths[1], total) if residual else None
+        self.lin = Projection(widths[0], heads * out_channels)
+        self.res = Projection(widths[1], total) if residual else None
         self.bias = torch.nn.Parameter(torch.empty(total)) if bias else None
-        self._lookup = WeightLookup()
-        self._feature_patterns = ContentCache()
+        self._cache = ContentCache()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -110,7 +120,7 @@ class SERWConv(MessagePassing):
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
-        edge_index: Graph,
+        edge_index: Adjacency | PreparedGraph,
         edge_weight: Tensor | None = None,
         edge_serw: Tensor | None = None,
         size: tuple[int, int] | None = None,
@@ -133,25 +143,36 @@ class SERWConv(MessagePassing):
         Returns:
             `[..., N, heads * out_channels]`, or `[..., N, out_channels]` if `concat` is False.
         """
-        source, target, num_targets = self._read_sides(x, size)
-        needs = Needs(self.heads, self.variant, self.add_self_loops, self.flow)
-        matrix = self._lookup(needs, source, num_targets, edge_index, edge_weight, edge_serw)
-        matrix = features.dropout(matrix, self.dropout, self.training)
-
-        projected = features.dropout(self.lin(source), self.feature_dropout, self.training)
-        out = hop = self._spread(matrix, projected.unflatten(-1, (self.heads, self.out_channels)))
-        if self.hops > 1:
-            for _ in range(self.hops - 1):
-                hop = self._spread(matrix, hop)
-                out = out + hop
-            out = out / self.hops
-
-        out = out.flatten(-2) if self.concat or self.heads == 1 else out.mean(-2)
-        if self.res is not None and target is not None:
-            out = out + self.res(target)
-        if self.bias is not None:
-            out = out + self.bias
+        with use_kernel(self.kernel):
+            source, target, num_targets = self._read_sides(x, size)
+            walks = Walks(range(self.heads), self.variant, self.add_self_loops, self.flow)
+            graph = prepare(
+                source, num_targets, edge_index, edge_weight, edge_serw, walks, self._cache
+            )
+            matrix = dropout(graph.matrix.first_heads(self.heads), self.dropout, self.training)
+            projected = dropout(self.lin(source), self.feature_dropout, self.training)
+            out = self._convolve(matrix, projected, self._offset(target))
         return (out, self._edge_list(matrix)) if return_attention_weights else out
+
+    def _offset(self, target: Features | None) -> Tensor | None:
+        if self.res is None or target is None:
+            return self.bias
+        return self.res(target) if self.bias is None else self.res(target) + self.bias
+
+    def _convolve(self, matrix: SparseMatrix, x: Tensor, offset: Tensor | None) -> Tensor:
+        """From `[..., N, heads * channels]` to the output."""
+        averages = not self.concat and self.heads > 1
+        if self.hops == 1 and not averages:
+            return self._spread(matrix, x, offset)
+        out = hop = self._spread(matrix, x, None)
+        for _ in range(self.hops - 1):
+            hop = self._spread(matrix, hop, None)
+            out = out + hop
+        if averages:
+            out = out.unflatten(-1, (self.heads, -1)).mean(-2)
+        if offset is None:
+            return out / self.hops
+        return offset.add(out, alpha=1 / self.hops)
 
     def _read_sides(
         self, x: Any, size: tuple[int, int] | None
@@ -161,12 +182,12 @@ class SERWConv(MessagePassing):
         # As in PyG, pairs follow the rows of `edge_index`, whichever way messages flow.
         side = 0 if self.flow == "source_to_target" else 1
         raw_source, raw_target = (first, second)[side], (first, second)[1 - side]
-        source = features.as_features(raw_source, self._feature_patterns)
+        source = as_features(raw_source, self._cache)
         target: Features | None = source
         if raw_target is None:
             target = None
         elif raw_target is not raw_source:
-            target = features.as_features(raw_target, self._feature_patterns)
+            target = as_features(raw_target, self._cache)
 
         num_sources = source.shape[-2]
         num_targets = num_sources if target is None else target.shape[-2]
@@ -184,52 +205,36 @@ class SERWConv(MessagePassing):
             raise ValueError(f"A bipartite graph has one hop, but 'hops' is {self.hops}. Use 1.")
         return source, target, num_targets
 
-    def _spread(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
-        """One hop on `[..., N, heads, channels]`."""
-        if self.fuse and not self.explain and not self._has_message_hooks():
-            arguments = {"x": x}
-            for hook in self._message_and_aggregate_forward_pre_hooks.values():
-                matrix, arguments = hook(self, (matrix, arguments)) or (matrix, arguments)
-            out = self.message_and_aggregate(matrix, **arguments)
-            for hook in self._message_and_aggregate_forward_hooks.values():
-                replaced = hook(self, (matrix, arguments), out)
-                out = out if replaced is None else replaced
-            return out
-        edge_index, edge_serw = self._edge_list(matrix)
-        size = matrix.shape[::-1] if self.flow == "source_to_target" else matrix.shape
-        return self.propagate(edge_index, x=x, edge_serw=edge_serw, size=size).to(x.dtype)
-
-    def _has_message_hooks(self) -> bool:
-        return bool(
-            self._propagate_forward_pre_hooks
-            or self._propagate_forward_hooks
-            or self._message_forward_pre_hooks
-            or self._message_forward_hooks
-            or self._aggregate_forward_pre_hooks
-            or self._aggregate_forward_hooks
+    def _spread(self, matrix: SparseMatrix, x: Tensor, add: Tensor | None) -> Tensor:
+        """One hop on `[..., N, heads * channels]`, plus `add`."""
+        fused = self.fuse and not self.explain and not pyg.has_message_hooks(self)
+        watched = pyg.has_fused_hooks(self) or (
+            type(self).message_and_aggregate is not SERWConv.message_and_aggregate
         )
+        if fused and not watched and x.dim() == 2:
+            return matrix.multiply(x, add)
+        x = x.unflatten(-1, (self.heads, self.out_channels))
+        if fused:
+            out = pyg.run_fused(self, matrix, x=x)
+        else:
+            edge_index, edge_serw = self._edge_list(matrix)
+            size = matrix.shape[::-1] if self.flow == "source_to_target" else matrix.shape
+            out = self.propagate(edge_index, x=x, edge_serw=edge_serw, size=size).to(x.dtype)
+        return out.flatten(-2) if add is None else out.flatten(-2) + add
 
     def _edge_list(self, matrix: SparseMatrix) -> tuple[Tensor, Tensor]:
         """The caller's edges in their order, then the appended loops, and their weights."""
-        pattern = matrix.pattern
-        edge_index = pattern.unsort(torch.stack([pattern.col, pattern.row])).long()
-        if self.flow == "target_to_source":
-            edge_index = edge_index.flip(0)
-        return edge_index, pattern.unsort(matrix.values).t()
+        return edge_list(matrix.pattern, self.flow), matrix.pattern.unsort(matrix.values).clone()
 
     def message(self, x_j: Tensor, edge_serw: Tensor) -> Tensor:
         return edge_serw.unsqueeze(-1) * x_j
 
     def message_and_aggregate(self, adj_t: Any, x: Tensor) -> Tensor:
-        return adj_t.multiply(x.movedim((-3, -2), (0, 1)), self.kernel).movedim((0, 1), (-3, -2))
+        return (adj_t @ x.movedim((-3, -2), (0, 1))).movedim((0, 1), (-3, -2))
 
     def explain_message(self, inputs: Tensor, dim_size: int) -> Tensor:
         # PyG's version assumes that existing loops were moved to the end.
-        mask: Tensor | None = self._edge_mask
-        if mask is None:
-            raise ValueError("'explain' is set but there is no edge mask. Use PyG's Explainer.")
-        if self._apply_sigmoid:
-            mask = mask.sigmoid()
+        mask = pyg.edge_mask(self)
         mask = torch.cat([mask, mask.new_ones(inputs.size(-3) - len(mask))])
         return inputs * mask[:, None, None]
 

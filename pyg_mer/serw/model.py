@@ -11,25 +11,40 @@ from torch_geometric.sampler.base import SubgraphType
 from tqdm import tqdm
 
 from pyg_mer.checks import check_count, check_probability
+from pyg_mer.inputs import Adjacency
+from pyg_mer.limits import check_fits_memory
+from pyg_mer.pyg import is_building_output_layer
 from pyg_mer.serw.conv import SERWConv
-from pyg_mer.serw.features import Dropout
-from pyg_mer.serw.lookup import Graph, Needs, WeightLookup
-from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.serw.options import Walks
+from pyg_mer.serw.prepared import PreparedGraph, prepare
+from pyg_mer.sparse import Features, use_kernel
+from pyg_mer.sparse.cache import ContentCache
+from pyg_mer.sparse.dropout import Dropout, InputDropout
 
 
-class _SharedWeights(torch.nn.Module):
-    """Finds the weights for all layers. As a module it stays whole when `to_hetero` traces."""
+class _Preparation(torch.nn.Module):
+    """Prepares the graph for all layers. As a module it stays whole when `to_hetero` traces."""
 
-    def __init__(self, needs: Needs) -> None:
+    def __init__(self, walks: Walks, kernel: str) -> None:
         super().__init__()
-        self.needs = needs
-        self._lookup = WeightLookup()
+        self.walks, self.kernel = walks, kernel
+        self._cache = ContentCache()
 
-    def forward(self, x: Features | tuple[Features, Features], *graph: Any) -> SparseMatrix:
-        if not isinstance(x, tuple):
-            return self._lookup(self.needs, x, None, *graph)
-        source, target = x if self.needs.flow == "source_to_target" else x[::-1]
-        return self._lookup(self.needs, source, target.shape[-2], *graph)
+    def forward(
+        self,
+        x: Features | tuple[Features, Features],
+        edge_index: Adjacency | PreparedGraph,
+        edge_weight: Tensor | None,
+        edge_serw: Tensor | None,
+    ) -> PreparedGraph:
+        num_targets = None
+        if isinstance(x, tuple):
+            x, target = x if self.walks.flow == "source_to_target" else x[::-1]
+            num_targets = target.shape[-2]
+        with use_kernel(self.kernel):
+            return prepare(
+                x, num_targets, edge_index, edge_weight, edge_serw, self.walks, self._cache
+            )
 
 
 class MERGCN(BasicGNN):
@@ -87,21 +102,26 @@ class MERGCN(BasicGNN):
         check_probability("dropout", dropout)
         check_probability("input_dropout", input_dropout)
         check_probability("node_dropout", node_dropout)
+        check_fits_memory(
+            4 * hidden_channels * (1 + hidden_channels * max(num_layers - 2, 0)),
+            None,
+            f"'hidden_channels' is {hidden_channels} and 'num_layers' is {num_layers}",
+            "Use a smaller model.",
+        )
         kwargs.update(output_hops=output_hops, heads=heads, output_heads=output_heads)
         super().__init__(
             in_channels, hidden_channels, num_layers, out_channels, dropout, act, **kwargs
         )
-        self.dropout = Dropout(dropout)
-        self.input_dropout = Dropout(input_dropout, rows=node_dropout)
-        first, most_heads = self.convs[0], max(conv.heads for conv in self.convs)
-        self._weights = _SharedWeights(
-            Needs(most_heads, first.variant, first.add_self_loops, first.flow)
-        )
+        first, lengths = self.convs[0], range(max(conv.heads for conv in self.convs))
+        self.dropout = Dropout(dropout, first.kernel)
+        self.input_dropout = InputDropout(input_dropout, node_dropout, first.kernel)
+        walks = Walks(lengths, first.variant, first.add_self_loops, first.flow)
+        self._prepare = _Preparation(walks, first.kernel)
 
     def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> SERWConv:
         heads, output_heads, output_hops = map(kwargs.pop, ("heads", "output_heads", "output_hops"))
         kwargs["dropout"] = self.dropout.p
-        if getattr(self, "_is_conv_to_out", False):
+        if is_building_output_layer(self):
             kwargs.update(
                 {"concat": False} | ({} if output_hops is None else {"hops": output_hops})
             )
@@ -118,7 +138,7 @@ class MERGCN(BasicGNN):
     def forward(
         self,
         x: Tensor,
-        edge_index: Graph,
+        edge_index: Adjacency | PreparedGraph,
         edge_weight: Tensor | None = None,
         edge_serw: Tensor | None = None,
         batch: Tensor | None = None,
@@ -131,8 +151,8 @@ class MERGCN(BasicGNN):
             batch_size: The number of graphs.
         """
         x = self.input_dropout(x)
-        matrix = self._weights(x, edge_index, edge_weight, edge_serw)
-        return super().forward(x, matrix, batch=batch, batch_size=batch_size)
+        graph = self._prepare(x, edge_index, edge_weight, edge_serw)
+        return super().forward(x, graph, batch=batch, batch_size=batch_size)
 
     @torch.no_grad()
     def inference(

@@ -1,28 +1,17 @@
 """Walk weights and entropy rates as functions of a graph."""
 
-import itertools
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch_geometric.utils import softmax
 
-from pyg_mer.graph.components import connected_components
-from pyg_mer.graph.undirected import undirected_adjacency
-from pyg_mer.inputs import Adjacency, Edges, read_edges
-from pyg_mer.serw import options
-from pyg_mer.serw.walks import WalkGraph, walk_weights
-from pyg_mer.sparse import SparseMatrix
-
-
-def read_adjacency(edges: Edges, add_self_loops: bool, flow: str) -> tuple[Tensor, SparseMatrix]:
-    """The edges, with any missing loops appended, and their adjacency matrix."""
-    edge_index, edge_weight, num_nodes = edges
-    if add_self_loops:
-        edge_index = options.append_missing_loops(edge_index, num_nodes)
-    pattern = options.message_pattern(edge_index, (num_nodes, num_nodes), flow)
-    return edge_index, options.weighted(pattern, edge_weight)
+from pyg_mer.graph.messages import message_pattern, with_missing_loops
+from pyg_mer.graph.undirected import connected_components, undirected_adjacency
+from pyg_mer.inputs import Adjacency, Edges, count_nodes, read_edges
+from pyg_mer.serw import builder, walks
+from pyg_mer.serw.options import Walks, check_walk, read_lengths
+from pyg_mer.sparse.cache import NO_CACHE
 
 
 def serw_norm(
@@ -65,14 +54,17 @@ def serw_norm(
         tensor([[0.5000, 0.6000],
                 [0.5000, 0.4000]])
     """
-    options.check_walk(variant, flow)
-    options.check_flow(edge_index, flow)
-    lengths = options.read_lengths(heads, walk_lengths, variant)
-    edges = read_edges(edge_index, edge_weight, num_nodes)
-    dtype = options.read_dtype(dtype, edges.edge_weight)
-    edge_index, adjacency = read_adjacency(edges, add_self_loops, flow)
-    weights = walk_weights(adjacency, lengths, variant, dtype)
-    return edge_index, weights.pattern.unsort(weights.values).t().contiguous()
+    check_walk(variant, flow)
+    options = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
+    graph = builder.read_graph(edge_index, edge_weight, None, flow)
+    if graph.edge_serw is not None:
+        raise ValueError(
+            "The sparse 'edge_index' holds a vector for each edge. Give it one weight an edge."
+        )
+    size, dtype = count_nodes(edge_index, num_nodes), builder.weight_dtype(dtype, graph.edge_weight)
+    weights = builder.build_weights(graph, (size, size), options, dtype, NO_CACHE)
+    edge_index = with_missing_loops(graph.edge_index, size) if add_self_loops else graph.edge_index
+    return edge_index, weights.pattern.unsort(weights.values)
 
 
 @torch.no_grad()
@@ -95,28 +87,25 @@ def entropy_rate(
 
     Example:
         >>> triangle = torch.tensor([[0, 1, 1, 2, 2, 0], [1, 0, 2, 1, 0, 2]])
-        >>> entropy_rate(triangle, walk_lengths=[0, math.inf], add_self_loops=False)  # log 2
+        >>> entropy_rate(triangle, walk_lengths=[0, torch.inf], add_self_loops=False)  # log 2
         tensor([0.6931, 0.6931], dtype=torch.float64)
     """
-    lengths = options.read_lengths(heads, walk_lengths, "unnorm")
-    edges = read_edges(edge_index, edge_weight, num_nodes)
-    edge_index, adjacency = read_adjacency(edges, add_self_loops, "source_to_target")
-    WalkGraph(adjacency).check_undirected("The entropy rate")
+    lengths = read_lengths(heads, walk_lengths, "unnorm")
+    index, weight, size = read_edges(edge_index, edge_weight, num_nodes)
+    pattern = message_pattern(index, (size, size), "source_to_target", add_self_loops, NO_CACHE)
+    adjacency = builder.adjacency_matrix(pattern, weight)
+    walks.check_undirected(adjacency, "The entropy rate")
     # A step is a choice among nodes, so parallel edges are merged.
-    edges = Edges(edge_index, adjacency.pattern.unsort(adjacency.values), edges.num_nodes)
+    edges = Edges(torch.stack([pattern.row, pattern.col]), adjacency.values, size)
     adjacency = undirected_adjacency(edges, torch.float64, keep_loops=True)
-    graph = WalkGraph(adjacency)
     _, component = connected_components(adjacency)
-    share = component.bincount()[component].double() / edges.num_nodes
+    share = component.bincount()[component].double() / size
 
-    def rate(length: float) -> Tensor:
-        if length == math.inf:
-            log_counts = graph.log_maximal_counts()
-        else:
-            log_counts, _ = next(itertools.islice(graph.log_counts(), int(length), None))
-        transitions, longer = graph.step(log_counts)
+    def rate(log_counts: Tensor) -> Tensor:
+        steps = walks.transitions(adjacency, log_counts[:, None], torch.float64)[:, 0]
         # The walk is reversible, and its stationary distribution is proportional to c * (A c).
+        longer = walks.log_step(adjacency, log_counts)
         stationary = softmax((log_counts + longer).nan_to_num(neginf=0), component)
-        return (share * stationary) @ graph.row_sums(torch.special.entr(transitions))
+        return (share * stationary) @ adjacency.with_values(torch.special.entr(steps)).row_sums()
 
-    return torch.stack([rate(length) for length in lengths])
+    return torch.stack([rate(logs) for logs in walks.log_walk_counts(adjacency, lengths).unbind(1)])

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyg_mer.inputs import Adjacency, count_nodes, read_edges
-from pyg_mer.serw import options
-from pyg_mer.serw.norm import read_adjacency
-from pyg_mer.serw.walks import walk_weights
+from pyg_mer import inputs
+from pyg_mer.checks import check_same_device
+from pyg_mer.inputs import Adjacency
+from pyg_mer.serw import builder
+from pyg_mer.serw.options import Walks, check_walk, read_lengths
+from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.sparse.cache import NO_CACHE, ContentCache
 
 
 class PreparedGraph:
@@ -45,32 +48,26 @@ class PreparedGraph:
         walk_lengths: Sequence[float] | None = None,
         edge_serw: Tensor | None = None,
     ) -> None:
-        options.check_walk(variant, flow)
-        options.check_flow(edge_index, flow)
-        index, edge_weight, edge_serw = options.read_given_weights(
-            edge_index, edge_weight, edge_serw
-        )
-        given = edge_weight if edge_serw is None else edge_serw
+        check_walk(variant, flow)
+        graph = builder.read_graph(edge_index, edge_weight, edge_serw, flow)
+        given = graph.edge_weight if graph.edge_serw is None else graph.edge_serw
         if given is not None and given.requires_grad:
             raise ValueError(
                 "A PreparedGraph holds copies, which no gradient passes through. Detach the "
                 "weights, or pass them to the layer with a plain 'edge_index'."
             )
-        dtype = options.read_dtype(dtype, given)
-        edges = read_edges(index, edge_weight, count_nodes(edge_index, num_nodes))
-        if edge_serw is None:
-            lengths = options.read_lengths(heads, walk_lengths, variant)
-            _, adjacency = read_adjacency(edges, add_self_loops, flow)
-            matrix = walk_weights(adjacency, lengths, variant, dtype)
-        else:
-            options.check_heads("edge_serw", edge_serw.size(1), heads or 1)
-            pattern = options.message_pattern(index, (edges.num_nodes, edges.num_nodes), flow)
-            matrix = options.with_heads(pattern, edge_serw[:, :heads], dtype)
+        if graph.edge_serw is not None:
+            heads, walk_lengths = heads or max(graph.edge_serw.size(1), 1), None
+        walks = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
+        size, dtype = inputs.count_nodes(edge_index, num_nodes), builder.weight_dtype(dtype, given)
+        matrix = builder.build_weights(graph, (size, size), walks, dtype, NO_CACHE)
+        if graph.edge_serw is not None:
+            matrix = matrix.with_values(matrix.values.clone())
         self.matrix = matrix.for_training()
-        self.flow = flow
-        # Given weights suit any layer.
-        self.variant = variant if edge_serw is None else None
-        self.add_self_loops = add_self_loops if edge_serw is None else None
+        # What a layer must agree with. Given weights suit any variant.
+        self.options: dict[str, object] = {"flow": flow}
+        if graph.edge_serw is None:
+            self.options |= {"variant": variant, "add_self_loops": add_self_loops}
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "PreparedGraph":
@@ -80,5 +77,63 @@ class PreparedGraph:
         return moved
 
     def __repr__(self) -> str:
-        heads, num_edges = self.matrix.values.shape
+        num_edges, heads = self.matrix.values.shape
         return f"PreparedGraph(num_nodes={self.matrix.shape[0]}, {num_edges=}, {heads=})"
+
+
+class _Found(PreparedGraph):
+    """What a layer prepared for itself, which may need a gradient."""
+
+    def __init__(self, matrix: SparseMatrix) -> None:
+        self.matrix, self.options = matrix, {}
+
+
+def prepare(
+    x: Features,
+    num_targets: int | None,
+    edge_index: Adjacency | PreparedGraph,
+    edge_weight: Tensor | None,
+    edge_serw: Tensor | None,
+    walks: Walks,
+    cache: ContentCache,
+) -> PreparedGraph:
+    """A layer's graph. `x` belongs to the sources, and `num_targets` is None unless bipartite."""
+    if torch.jit.is_tracing():
+        raise ValueError(
+            "torch.jit.trace would fix the graph and ignore later ones. Use torch.compile or "
+            "torch.export."
+        )
+    shape = (x.shape[-2] if num_targets is None else num_targets, x.shape[-2])
+    if isinstance(edge_index, PreparedGraph):
+        if edge_weight is not None or edge_serw is not None:
+            raise ValueError("A PreparedGraph holds its own weights: pass none beside it.")
+        _check_suits(edge_index, walks, shape, x.device)
+        return edge_index
+    graph = builder.read_graph(edge_index, edge_weight, edge_serw, walks.flow)
+    if inputs.is_matrix(edge_index):
+        inputs.check_matrix_shape(edge_index, shape)
+    check_same_device("edge_index", graph.edge_index.device, "x", x.device)
+    if num_targets is not None and graph.edge_serw is None:
+        raise ValueError(
+            "Walks are undefined between two sets of nodes, so a bipartite graph needs "
+            "'edge_serw'. Pass weights of shape [num_edges, heads], such as 1 / in-degree."
+        )
+    return _Found(builder.build_weights(graph, shape, walks, builder.weight_dtype(None, x), cache))
+
+
+def _check_suits(
+    graph: PreparedGraph, walks: Walks, shape: tuple[int, int], device: torch.device
+) -> None:
+    for name, theirs in graph.options.items():
+        if theirs != (ours := getattr(walks, name)):
+            raise ValueError(
+                f"The PreparedGraph has {name}={theirs!r} but the layer has {ours!r}. "
+                "Give both the same."
+            )
+    if graph.matrix.shape != shape:
+        raise ValueError(
+            f"The PreparedGraph has {graph.matrix.shape[1]} nodes, but the features call for shape "
+            f"{list(shape)}. Prepare it with 'num_nodes' equal to the rows of 'x'."
+        )
+    check_same_device("edge_index", graph.matrix.device, "x", device)
+    builder.check_heads("edge_index", graph.matrix.heads, len(walks.lengths))

@@ -10,19 +10,6 @@ from torch_geometric.utils import index_sort
 from pyg_mer.pyg import edge_attributes
 from pyg_mer.sparse import inverse_power
 
-# Tiny hand-made trees have the order of a sample too.
-_FEWEST_SAMPLED_EDGES = 32
-
-
-def looks_sampled(edge_index: Tensor, num_nodes: int) -> bool:
-    """Whether edges are sorted by target, and the last nodes only send and are numbered in turn."""
-    source, target = edge_index
-    if len(target) < _FEWEST_SAMPLED_EDGES or target[-1] == num_nodes - 1:
-        return False
-    newest = torch.cat([target[-1:], source]).cummax(0).values
-    in_turn = (newest.diff() <= 1).all() & (newest[-1] == num_nodes - 1)
-    return bool(in_turn & (target.diff() >= 0).all())
-
 
 class SamplingCorrection(BaseTransform):
     """Rescales a mini-batch's `edge_serw` to make up for the edges that sampling left out.
@@ -72,14 +59,14 @@ class SamplingCorrection(BaseTransform):
         nodes, between = batch.n_id.to(self.degree.device), source != target
         weights = batch[self.attr_name]
         if "e_id" in batch:
-            scale = inverse_power(self._expected_draws(batch, nodes).to(weights))
+            draws = self._expected_draws(batch, nodes).to(weights)
+            batch[self.attr_name] = weights * inverse_power(draws)[:, None]
+            self._replace_loops(batch, nodes, between)
         else:
             kept = target[between].bincount(minlength=len(nodes)).to(weights)
             degree = (self.degree[nodes] - self.num_loops[nodes]).to(weights)
             scale = (degree * inverse_power(kept))[target].where(between, 1)
-        batch[self.attr_name] = weights * scale[:, None]
-        if "e_id" in batch:
-            self._replace_loops(batch, nodes, between)
+            batch[self.attr_name] = weights * scale[:, None]
         return batch
 
     def _expected_draws(self, batch: Data, nodes: Tensor) -> Tensor:
@@ -99,7 +86,7 @@ class SamplingCorrection(BaseTransform):
         owner = torch.repeat_interleave(counts)
         rank = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
         loops = self.loops[self.first_loop[nodes][owner] + rank]
-        added = {key: self.data[key][loops] for key in edge_attributes(self.data._store)}
+        added = {key: self.data[key][loops] for key in edge_attributes(self.data.edge_stores[0])}
         for key, values in {"e_id": loops, **added}.items():
             device = batch[key].device
             batch[key] = torch.cat([batch[key][between.to(device)], values.to(device)])

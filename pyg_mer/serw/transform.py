@@ -11,7 +11,7 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
-from pyg_mer.pyg import edge_attributes
+from pyg_mer.pyg import can_be_taken_apart, edge_attributes
 from pyg_mer.serw import options
 from pyg_mer.serw.norm import serw_norm
 
@@ -85,11 +85,7 @@ class SERWTransform(BaseTransform):
     def _transform_batch(self, batch: Batch) -> Batch:
         """Loops go to the end of each graph, so that the batch can still be taken apart."""
         for store in batch.edge_stores:
-            slices = batch._slice_dict.get(store._key, batch._slice_dict)
-            keys = ["edge_index", *edge_attributes(store)] if "edge_index" in store else []
-            if any(
-                key not in slices or slices["edge_index"][-1] != store.num_edges for key in keys
-            ):
+            if not can_be_taken_apart(batch, store):
                 raise ValueError(
                     "The batch's edges or edge attributes were changed after batching, so it "
                     "cannot be taken apart. Transform each graph first, or call serw_norm."

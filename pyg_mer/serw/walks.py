@@ -1,136 +1,100 @@
 """The weights of sub-maximal entropy-rate random walks, in O(edges) a walk length."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from pyg_mer.linalg.eigenvector import log_leading_eigenvector
 from pyg_mer.sparse import SparseMatrix, inverse_power
+from pyg_mer.sparse.backends import differentiable_backend, needs_gradient
 
-# Each walk yields, for t = 0, 1, ..., a function that gives the weights of length t.
-Walk = Iterator[Callable[[], Tensor]]
+# The counts of this many lengths are held at once.
+_LENGTHS_AT_ONCE = 16
 
 
-class WalkGraph:
-    """`A` as a float64 edge list: edge `e` carries `weight[e]` from `col[e]` to `row[e]`."""
+def _at_lengths(
+    powers: Callable[..., Tensor], step: SparseMatrix, start: Tensor, lengths: Sequence[float]
+) -> Tensor:
+    """`[nodes, lengths]`, from a backend's function that takes a vector through several steps."""
+    longest, rows = int(max(lengths)), step.pattern.by_row
+    if longest < len(lengths) and list(lengths) == list(range(len(lengths))):
+        return powers(rows, step.values, start, len(lengths)).t().contiguous()
+    found: dict[float, Tensor] = {}
+    wanted = set(lengths)
+    for first in range(0, longest + 1, _LENGTHS_AT_ONCE):
+        block = powers(rows, step.values, start, min(_LENGTHS_AT_ONCE, longest - first) + 1)
+        found |= {t: counts.clone() for t, counts in enumerate(block, first) if t in wanted}
+        start = block[-1]
+    return torch.stack([found[length] for length in lengths], dim=1)
 
-    def __init__(self, adjacency: SparseMatrix) -> None:
-        self.pattern = adjacency.pattern
-        self.size = adjacency.shape[0]
-        self.row, self.col = self.pattern.row.long(), self.pattern.col.long()
-        self.weight = adjacency.values.double()
 
-    def row_sums(self, values: Tensor) -> Tensor:
-        return values.new_zeros(self.size).scatter_add_(0, self.row, values)
+def log_walk_counts(adjacency: SparseMatrix, lengths: Sequence[float]) -> Tensor:
+    """`log(A^t 1)` for each length `t`, and its limit up to a constant a component for inf.
 
-    def col_sums(self, values: Tensor) -> Tensor:
-        return values.new_zeros(self.size).scatter_add_(0, self.col, values)
-
-    def at_row(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self.row)
-
-    def at_col(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self.col)
-
-    def symmetric_scale(self, values: Tensor) -> Tensor:
-        """The factors that turn `values` into `R^-1/2 S R^-1/2`."""
-        scale = inverse_power(self.row_sums(values), 0.5)
-        return self.at_row(scale) * self.at_col(scale)
-
-    def opposite(self) -> Tensor:
-        """`A^T` on the edges of `A`, shared among parallel edges in proportion to their weight."""
-        keys = self.col.add(self.row, alpha=self.size)
-        pairs, pair = keys.unique_consecutive(return_inverse=True)
-        total = self.weight
-        if len(pairs) < len(keys):
-            total = total.new_zeros(len(pairs)).scatter_add_(0, pair, total).index_select(0, pair)
-        share = self.weight / total.where(total > 0, torch.inf)
-        by_row, by_col = self.pattern.by_row, self.pattern.by_col
-        if all(map(torch.equal, by_row[:2], by_col[:2])):  # Undirected: nothing to search for.
-            return share * total.index_select(0, by_col.order)
-        mirrored = self.row.add(self.col, alpha=self.size)
-        found = torch.searchsorted(keys, mirrored).clamp(max=len(keys) - 1)
-        return share * total.index_select(0, found) * (keys.index_select(0, found) == mirrored)
-
-    def log_maximal_counts(self) -> Tensor:
-        """The logarithm of the walk counts at infinite length, up to a constant a component."""
-        self.check_undirected("The maximal-entropy walk (length inf)")
-        if self.weight.requires_grad and torch.is_grad_enabled():
+    Counts grow exponentially and at a different rate in each part of a graph, so no common scale
+    would suit them all.
+    """
+    powers = differentiable_backend(adjacency.values).log_powers
+    finite = [0 if length == math.inf else length for length in lengths]
+    logs = _at_lengths(powers, adjacency, adjacency.values.new_zeros(adjacency.shape[0]), finite)
+    if math.inf in lengths:
+        check_undirected(adjacency, "The maximal-entropy walk (length inf)")
+        if needs_gradient(adjacency.values):
             raise ValueError(
                 "The maximal-entropy walk (length inf) has no gradient to 'edge_weight'. "
                 "Detach the weights, or use a finite length."
             )
-        return log_leading_eigenvector(SparseMatrix(self.pattern, self.weight))
+        endless = [head for head, length in enumerate(lengths) if length == math.inf]
+        logs[:, endless] = log_leading_eigenvector(adjacency)[:, None]
+    return logs
 
-    def check_undirected(self, what: str) -> None:
-        if not torch.allclose(self.opposite(), self.weight, rtol=1e-6, atol=0):
-            raise ValueError(
-                f"{what} needs an undirected graph with equal weights in both directions. "
-                "Apply ToUndirected first."
-            )
 
-    def step(self, log_counts: Tensor) -> tuple[Tensor, Tensor]:
-        """From `log c`, the row-normalised `A[i, j] c[j]` and `log(A c)`.
+def log_step(adjacency: SparseMatrix, log_counts: Tensor) -> Tensor:
+    """`log(A c)` from `log c`."""
+    rows, values = adjacency.pattern.by_row, adjacency.values
+    return differentiable_backend(values).log_powers(rows, values, log_counts, 2)[1]
 
-        Counts grow exponentially and at a different rate in each part of a graph, so no common
-        scale would suit them all. Each row is scaled by its own largest count.
-        """
-        incoming = self.at_col(log_counts)
-        shift = log_counts.new_full((self.size,), -torch.inf).scatter_reduce_(
-            0, self.row, incoming.detach().where(self.weight > 0, -torch.inf), "amax"
+
+def check_undirected(adjacency: SparseMatrix, what: str) -> None:
+    if not torch.allclose(adjacency.mirrored().values, adjacency.values, rtol=1e-6, atol=0):
+        raise ValueError(
+            f"{what} needs an undirected graph with equal weights in both directions. "
+            "Apply ToUndirected first."
         )
-        shift = shift.nan_to_num(neginf=0)
-        # Only an edge of weight 0 can exceed its row's shift; the clamp avoids 0 * inf there.
-        terms = self.weight * (incoming - self.at_row(shift)).clamp(max=300).exp()
-        total = self.row_sums(terms)
-        log_total = total.where(total > 0, 1).log().where(total > 0, -torch.inf)
-        return terms * self.at_row(inverse_power(total)), shift + log_total
-
-    def log_counts(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yields `log(A^t 1)` and the transition probabilities of length t, for t = 0, 1, ..."""
-        log_counts = self.weight.new_zeros(self.size)
-        while True:
-            transitions, longer = self.step(log_counts)
-            yield log_counts, transitions
-            log_counts = longer
 
 
-def _unnorm(graph: WalkGraph) -> Walk:
-    for _, transitions in graph.log_counts():
-        yield transitions.contiguous
+def transitions(adjacency: SparseMatrix, log_counts: Tensor, dtype: torch.dtype) -> Tensor:
+    """`A[i, j] c[j]` divided by its row sums, for each column of `log c`."""
+    rows, values = adjacency.pattern.by_row, adjacency.values
+    return differentiable_backend(values).transitions(rows, values, log_counts, dtype)
 
 
-def _normalised(graph: WalkGraph, step: Tensor, backward: Callable[[Tensor], Tensor]) -> Walk:
+def _unnorm(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
+    return transitions(adjacency, log_walk_counts(adjacency, lengths), dtype)
+
+
+def _normalised(
+    step: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype, counted_backward: bool
+) -> Tensor:
     """Walks on a normalised matrix, whose counts stay bounded and need no rescaling."""
-
-    def weights(forward: Tensor, counts: Tensor) -> Tensor:
-        larger = torch.maximum(forward, backward(counts))
-        return larger * graph.symmetric_scale(larger)
-
-    counts = step.new_ones(graph.size)
-    while True:
-        forward = step * graph.at_col(counts)
-        yield partial(weights, forward, counts)
-        counts = graph.row_sums(forward)
-
-
-def _sym(graph: WalkGraph) -> Walk:
-    scale = graph.symmetric_scale(graph.weight)
-    transposed = graph.opposite() * scale
-    return _normalised(
-        graph, graph.weight * scale, lambda counts: transposed * graph.at_row(counts)
+    primitives = differentiable_backend(step.values)
+    counts = _at_lengths(primitives.powers, step, step.values.new_ones(step.shape[0]), lengths)
+    return primitives.normalised_maximum(
+        step.pattern.by_row, step.values, counts, step.mirrored().values, counted_backward, dtype
     )
 
 
-def _rw(graph: WalkGraph) -> Walk:
-    scale = inverse_power(graph.col_sums(graph.weight))
+def _sym(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
+    scale = inverse_power(adjacency.row_sums(), 0.5)
+    return _normalised(adjacency.scaled(scale, scale), lengths, dtype, counted_backward=True)
+
+
+def _rw(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
+    step = adjacency.scaled(cols=inverse_power(adjacency.col_sums()))
     # Walks against the direction of a column-stochastic matrix always count 1.
-    transposed = graph.opposite() * graph.at_row(scale)
-    return _normalised(graph, graph.weight * graph.at_col(scale), lambda _: transposed)
+    return _normalised(step, lengths, dtype, counted_backward=False)
 
 
 VARIANTS = {"unnorm": _unnorm, "sym": _sym, "rw": _rw}
@@ -139,13 +103,5 @@ VARIANTS = {"unnorm": _unnorm, "sym": _sym, "rw": _rw}
 def walk_weights(
     adjacency: SparseMatrix, lengths: Sequence[float], variant: str, dtype: torch.dtype
 ) -> SparseMatrix:
-    """One head for each walk length, on the pattern of `adjacency`."""
-    graph = WalkGraph(adjacency)
-    heads: dict[float, Tensor] = {}
-    if math.inf in lengths:
-        heads[math.inf] = graph.step(graph.log_maximal_counts())[0].to(dtype)
-    longest = int(max((length for length in lengths if length != math.inf), default=-1))
-    for length, weights in enumerate(itertools.islice(VARIANTS[variant](graph), longest + 1)):
-        if length in lengths:
-            heads[length] = weights().to(dtype)
-    return adjacency.with_values(torch.stack([heads[length] for length in lengths]))
+    """One head for each walk length, on the pattern of a float64 `adjacency`."""
+    return adjacency.with_values(VARIANTS[variant](adjacency, lengths, dtype))

@@ -2,42 +2,43 @@
 
 import itertools
 import weakref
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from pyg_mer.sparse.backends import backend
+
 Value = TypeVar("Value")
 
 
 @dataclass(eq=False)
 class _Entry:
-    label: tuple[Any, ...]
+    label: Hashable
     tensors: list[Tensor]
     value: Any
 
 
 _serials = itertools.count()
-_entries: weakref.WeakValueDictionary[int, _Entry] = weakref.WeakValueDictionary()
+_last_used: weakref.WeakValueDictionary[Hashable, _Entry] = weakref.WeakValueDictionary()
 _caches: weakref.WeakValueDictionary[int, "ContentCache"] = weakref.WeakValueDictionary()
 
 
 class ContentCache:
-    """Keeps its latest values alive, and finds those of every other living cache too.
+    """Keeps its latest values of each kind, and finds the one that any cache last used for a shape.
 
-    So the layers of a model share one structure, which is freed with the model. Tensors are
-    compared by content with private copies, since writes through `.data` or NumPy leave no other
-    trace. Copies and pickles of a cache are empty.
+    So the layers of a model share one structure, which is freed with the model, and a lookup
+    compares at most four candidates. Tensors are compared by content with private copies, since
+    writes through `.data` or NumPy leave no other trace. Copies and pickles of a cache are empty.
     """
 
     # Enough for a training, a validation and a test graph.
     CAPACITY = 3
 
     def __init__(self) -> None:
-        self._kept: deque[_Entry] = deque(maxlen=self.CAPACITY)
+        self._kept: dict[str, list[_Entry]] = {}
         serial = next(_serials)
         _caches[serial] = self
         # Names this cache inside an operator. As an int it would force one compilation a layer.
@@ -53,28 +54,46 @@ class ContentCache:
 
     def get(
         self,
+        kind: str,
         tensors: Sequence[Tensor],
-        options: tuple[Any, ...],
-        build: Callable[[], Value],
+        options: Hashable,
+        build: Callable[..., Value],
         suffices: Callable[[Value], bool] = lambda _: True,
     ) -> Value:
-        """The value that was built from equal tensors and options, or else `build()`."""
-        label = (options, [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors])
-        for reference in _entries.valuerefs():
-            entry = reference()
-            if (
-                entry is not None
-                and entry.label == label
-                and suffices(entry.value)
-                and all(map(torch.equal, entry.tensors, tensors))
-            ):
-                break
-        else:
+        """The value that was built from equal tensors and options, or else `build(*tensors)`.
+
+        `build` gets the private copies, which its result may keep.
+        """
+        label = (kind, options, *[(each.shape, each.dtype, each.device) for each in tensors])
+        kept = self._kept.get(kind, [])
+        candidates = [
+            entry
+            for entry in dict.fromkeys([_last_used.get(label), *kept])
+            if entry is not None and entry.label == label and suffices(entry.value)
+        ]
+        found = 0 if candidates else None
+        if candidates and tensors:
+            found = backend(tensors[0]).first_equal(tensors, [each.tensors for each in candidates])
+        if found is None:
             # What is built under inference mode could not be trained on later.
-            with torch.inference_mode(False), torch.no_grad():
-                value = build()
-                entry = _Entry(label, [tensor.clone() for tensor in tensors], value)
-            _entries[next(_serials)] = entry
-        others = [kept for kept in self._kept if kept is not entry]
-        self._kept = deque([*others, entry], maxlen=self.CAPACITY)
+            with torch.inference_mode(False):
+                copies = [
+                    each.detach().clone(memory_format=torch.contiguous_format) for each in tensors
+                ]
+                entry = _Entry(label, copies, build(*copies))
+        else:
+            entry = candidates[found]
+        _last_used[label] = entry
+        self._kept[kind] = [entry, *(each for each in kept if each is not entry)][: self.CAPACITY]
         return entry.value
+
+
+class _NoCache(ContentCache):
+    def get(
+        self, kind: str, tensors: Sequence[Tensor], options: Hashable, build: Any, *_: Any
+    ) -> Any:
+        return build(*tensors)
+
+
+# For work that is done once. What is built with it may hold the caller's own tensors.
+NO_CACHE = _NoCache()

@@ -5,20 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.pattern import Compressed, Pattern
-from pyg_mer.sparse.product import EagerProduct, product, run_product
-
-
-def inverse_power(values: Tensor, exponent: float = 1.0) -> Tensor:
-    """`values ** -exponent`, with 0 for 0 in the result and in its gradient."""
-    return torch.where(values > 0, values, torch.inf).pow(-exponent)
+from pyg_mer.checks import check_same_device
+from pyg_mer.sparse.backends import choice, differentiable_backend, needs_gradient
+from pyg_mer.sparse.backends.on_torch.structure import merge_repeats
+from pyg_mer.sparse.operators import product
+from pyg_mer.sparse.pattern import Pattern
 
 
 class SparseMatrix:
-    """Values on a `Pattern`: `[entries]`, or `[heads, entries]`, in the pattern's sorted order.
+    """Values on a `Pattern`: `[entries]`, or `[entries, heads]`, in the pattern's sorted order.
 
-    `matrix @ dense` takes `[columns, ...]`, or `[columns, heads, ...]` if there are heads. It has
-    the dtype of `dense`, and gradients reach both operands.
+    `matrix @ dense` takes `[columns, ...]`, whose rows hold an equal share for each head in turn.
+    It has the dtype of `dense`, finds its kernel from the device, and passes gradients to both.
     """
 
     def __init__(
@@ -27,6 +25,7 @@ class SparseMatrix:
         self.pattern = pattern
         self.values = values
         self.values_by_col = values_by_col
+        self._first_heads: dict[int, SparseMatrix] = {}
 
     @classmethod
     def from_entries(
@@ -39,6 +38,10 @@ class SparseMatrix:
     @property
     def shape(self) -> tuple[int, int]:
         return self.pattern.shape
+
+    @property
+    def heads(self) -> int:
+        return self.values.size(1) if self.values.dim() > 1 else 1
 
     @property
     def dtype(self) -> torch.dtype:
@@ -56,61 +59,78 @@ class SparseMatrix:
 
     def for_training(self) -> "SparseMatrix":
         """The same matrix with everything ready that a backward pass needs."""
-        by_col = self.values.detach().index_select(-1, self.pattern.by_col.order)
-        return SparseMatrix(self.pattern, self.values, by_col)
+        return SparseMatrix(
+            self.pattern, self.values, self.pattern.sort_by_col(self.values.detach())
+        )
 
     def first_heads(self, heads: int) -> "SparseMatrix":
-        if heads == self.values.size(0):
+        if heads == self.heads:
             return self
-        by_col = None if self.values_by_col is None else self.values_by_col[:heads]
-        return SparseMatrix(self.pattern, self.values[:heads], by_col)
+        if torch.compiler.is_compiling() or self.values.requires_grad:
+            return self.with_values(self.values[:, :heads])
+        if heads not in self._first_heads:  # A copy, as reading a few heads among many is slow.
+            with torch.inference_mode(False):
+                both = (self.values, self.values_by_col)
+                copies = (each if each is None else each[:, :heads].contiguous() for each in both)
+                self._first_heads[heads] = SparseMatrix(self.pattern, *copies)  # type: ignore[arg-type]
+        return self._first_heads[heads]
+
+    def merged(self) -> "SparseMatrix":
+        """The same matrix without repeated entries."""
+        row, col = self.pattern.row, self.pattern.col
+        if not ((col[1:] == col[:-1]) & (row[1:] == row[:-1])).any():
+            return self
+        by_row, values = merge_repeats(row, col, self.values, self.shape[0])
+        return SparseMatrix(Pattern(self.shape, by_row), values)
 
     def transposed(self) -> "SparseMatrix":
         """A new matrix: keep it rather than transposing for every product."""
-        by_col = self.pattern.by_col
-        pattern = Pattern((self.shape[1], self.shape[0]), by_col)
+        pattern = Pattern((self.shape[1], self.shape[0]), self.pattern.by_col)
         return SparseMatrix(pattern, pattern.sort(self.values))
 
+    def mirrored(self) -> "SparseMatrix":
+        """The transpose on this pattern alone. Repeated entries share theirs in proportion."""
+        axes = self.pattern.by_row, self.pattern.by_col
+        return self.with_values(differentiable_backend(self.values).mirrored(*axes, self.values))
+
     def scaled(self, rows: Tensor | None = None, cols: Tensor | None = None) -> "SparseMatrix":
-        """`diag(rows) @ self @ diag(cols)`."""
-        values = self.values
-        if rows is not None:
-            values = values * rows.index_select(0, self.pattern.row)
-        if cols is not None:
-            values = values * cols.index_select(0, self.pattern.col)
-        return self.with_values(values)
+        """`diag(rows) @ self @ diag(cols)`, for a single head."""
+        primitives = differentiable_backend(self.values, rows, cols)
+        return self.with_values(primitives.scaled(self.pattern.by_row, self.values, rows, cols))
 
     def row_sums(self) -> Tensor:
-        return self @ self.values.new_ones(self.shape[1], *self.values.shape[:-1])
+        return self @ self.values.new_ones(self.shape[1], *self.values.shape[1:])
+
+    def col_sums(self) -> Tensor:
+        ones = self.values.new_ones(self.shape[0], *self.values.shape[1:])
+        return self.multiply(ones, transpose=True)
 
     def to(self, device: torch.device | str) -> "SparseMatrix":
-        by_row, by_col = (
-            Compressed(*(tensor.to(device) for tensor in axis))
-            for axis in (self.pattern.by_row, self.pattern.by_col)
-        )
-        return SparseMatrix(Pattern(self.shape, by_row, by_col), self.values.to(device))
+        return SparseMatrix(self.pattern.to(device), self.values.to(device))
 
-    def multiply(self, dense: Tensor, kernel: str = "torch") -> Tensor:
-        """`self @ dense` with the named kernel."""
+    def multiply(self, dense: Tensor, add: Tensor | None = None, transpose: bool = False) -> Tensor:
+        """`self @ dense + add` in one pass. `add` is shaped like the result, or like its rows."""
+        rows, cols = self.shape[::-1] if transpose else self.shape
+        operand = dense if dense.dim() == 2 else dense[..., None].flatten(1)
         # The kernels do not check bounds.
-        expected = (self.shape[1], *self.values.shape[:-1])
-        if dense.shape[: len(expected)] != expected:
+        if operand.size(0) != cols or operand.size(1) % self.heads:
             raise ValueError(
-                f"Expected an operand whose shape starts with {list(expected)}, "
+                f"Expected an operand whose shape starts with {[cols, *self.values.shape[1:]]}, "
                 f"but it has {list(dense.shape)}."
             )
-        values, by_col, operand = self.values, self.values_by_col, dense
-        if values.dim() == 1:
-            values, operand = values[None], dense[:, None]
-            by_col = None if by_col is None else by_col[None]
-        operand = operand[..., None].flatten(2)
-        ptr, col, _ = self.pattern.by_row
-        needs_grad = torch.is_grad_enabled() and (dense.requires_grad or values.requires_grad)
-        if needs_grad or torch.compiler.is_compiling():
-            multiply = product if torch.compiler.is_compiling() else EagerProduct.apply
-            out = multiply(operand, values, by_col, ptr, col, *self.pattern.by_col, False, kernel)
-        else:
-            out = run_product(ptr, col, values, operand, kernel)
-        return out.view(self.shape[0], *dense.shape[1:])
+        if dense.device != self.values.device:
+            check_same_device("x", dense.device, "edge_index", self.device)
+        if add is not None:
+            width = operand.size(1)
+            if add.dtype != dense.dtype or add.shape not in ((width,), (rows, width)):
+                return self.multiply(dense, transpose=transpose) + add
+        backward = transpose or torch.compiler.is_compiling()
+        backward = backward or needs_gradient(dense, self.values)
+        by_col = self.pattern.by_col if backward else (None, None, None)
+        out = product(
+            operand, self.values, self.values_by_col, add, *self.pattern.by_row[:2], *by_col,
+            transpose, choice.kernel,
+        )  # fmt: skip
+        return out if dense.dim() == 2 else out.view(rows, *dense.shape[1:])
 
     __matmul__ = multiply

@@ -1,35 +1,11 @@
 """The sorted structure of a sparse matrix, built once and shared by heads, layers and steps."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from pyg_mer.limits import check_fits_index
-
-
-class Compressed(NamedTuple):
-    """Entries grouped by one axis: group `i` holds positions `ptr[i]` to `ptr[i + 1]`."""
-
-    ptr: Tensor
-    other: Tensor  # each entry's place on the other axis
-    order: Tensor  # each entry's position before it was grouped
-
-
-def _stable_order(key: Tensor) -> Tensor:
-    # Small mini-batches are too short for torch's radix sort, and NumPy sorts them far faster.
-    # The position in the low bits keeps ties in order.
-    if key.is_cpu and 0 < len(key) < 2**15 and int(key.max()) < 2**48:
-        unique = torch.arange(len(key), device="cpu").add_(key, alpha=2**15)
-        unique.numpy().sort()
-        return unique.bitwise_and_(2**15 - 1)
-    return key.sort(stable=True).indices
-
-
-def _compress(group: Tensor, index: Tensor, order: Tensor, num_groups: int) -> Compressed:
-    ptr = torch.zeros(num_groups + 1, dtype=torch.int32, device=group.device)
-    ptr[1:] = torch.bincount(group, minlength=num_groups).cumsum(0)
-    return Compressed(ptr, index.index_select(0, order).int(), order.int())
+from pyg_mer.sparse.backends import backend, differentiable_backend
+from pyg_mer.sparse.backends.compressed import Compressed
 
 
 class Pattern:
@@ -43,30 +19,27 @@ class Pattern:
         self._by_col = by_col
 
     @classmethod
-    @torch.inference_mode(False)  # Later training steps may reuse the result.
     def from_entries(cls, row: Tensor, col: Tensor, shape: tuple[int, int]) -> "Pattern":
         """Sorts entries whose ids are known to be in range."""
-        check_fits_index(max(shape), len(row))
-        key = col.long().add(row, alpha=shape[1])
-        if bool((key[1:] >= key[:-1]).all()):
-            order = torch.arange(len(key), device=key.device)
-        else:
-            order = _stable_order(key)
-        return cls(shape, _compress(row, col, order, shape[0]))
+        check_fits_index(max(shape), row.size(0))
+        return cls(shape, backend(row).sort_entries(row, col, shape))
 
     @property
     def by_col(self) -> Compressed:
         """The transposed structure. Its `order` refers to positions in `by_row`."""
         if self._by_col is None:
-            with torch.inference_mode(False):
-                order = _stable_order(self.col)
-                self._by_col = _compress(self.col, self.row, order, self.shape[1])
+            self._by_col = self._transpose()
         return self._by_col
+
+    @torch.compiler.disable
+    def _transpose(self) -> Compressed:
+        with torch.inference_mode(False):  # Later training steps may reuse the result.
+            return backend(self.col).transpose(self.by_row, self.shape[1])
 
     @property
     def row(self) -> Tensor:
         """Each entry's row, as int32. Built on every access."""
-        return torch.repeat_interleave(self.by_row.ptr.diff(), output_size=len(self.col))
+        return self.by_row.groups()
 
     @property
     def col(self) -> Tensor:
@@ -74,11 +47,27 @@ class Pattern:
         return self.by_row.other
 
     def sort(self, values: Tensor) -> Tensor:
-        """Moves `values[..., E]` from the order of the given entries to the sorted order."""
-        return values.index_select(-1, self.by_row.order)
+        """Moves the rows of `values` from the order of the given entries to the sorted order.
+
+        The result is `values` itself if the entries came sorted.
+        """
+        return _permuted(values, self.by_row.order, back=False)
 
     def unsort(self, values: Tensor) -> Tensor:
         """The inverse of `sort`."""
-        order = self.by_row.order
-        positions = torch.arange(len(order), dtype=order.dtype, device=order.device)
-        return values.index_select(-1, torch.empty_like(order).index_put_((order,), positions))
+        return _permuted(values, self.by_row.order, back=True)
+
+    def sort_by_col(self, values: Tensor) -> Tensor:
+        """Moves the rows of `values` from the sorted order to that of `by_col`."""
+        return _permuted(values, self.by_col.order, back=False)
+
+    def to(self, device: torch.device | str) -> "Pattern":
+        def moved(axis: Compressed) -> Compressed:
+            order = None if axis.order is None else axis.order.to(device)
+            return Compressed(axis.ptr.to(device), axis.other.to(device), order)
+
+        return Pattern(self.shape, moved(self.by_row), moved(self.by_col))
+
+
+def _permuted(values: Tensor, order: Tensor | None, back: bool) -> Tensor:
+    return values if order is None else differentiable_backend(values).permuted(values, order, back)

@@ -1,6 +1,9 @@
+import pytest
 import torch
 
 from pyg_mer.linalg.cg import conjugate_gradients
+
+pytestmark = pytest.mark.usefixtures("kernel")
 
 
 def definite_matrix(size, device):
@@ -49,6 +52,8 @@ def test_projection_lets_a_singular_system_converge():
     rhs += 1e-8 - rhs.mean(0)
     options = {"tol": 1e-11, "max_iter": 40}
     assert not conjugate_gradients(laplacian.matmul, rhs, **options).converged
-    last = conjugate_gradients(laplacian.matmul, rhs, project=lambda r: r - r.mean(0), **options)
+    last = conjugate_gradients(
+        laplacian.matmul, rhs, project=lambda r: r.sub_(r.mean(0)), **options
+    )
     assert last.converged
     torch.testing.assert_close(last.solution, torch.linalg.pinv(laplacian) @ rhs)

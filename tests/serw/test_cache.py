@@ -11,6 +11,8 @@ from pyg_mer import SERWConv
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import layer_output, walk_matrices
 
+pytestmark = pytest.mark.usefixtures("kernel")
+
 X = torch.arange(48, dtype=torch.float64).sin().view(12, 4)
 
 

@@ -8,6 +8,8 @@ from pyg_mer import SERWConv, serw_norm
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 from tests.serw.oracle import VARIANTS, layer_output, walk_matrices
 
+pytestmark = pytest.mark.usefixtures("kernel")
+
 
 def layer(device="cpu", **options):
     conv = SERWConv(4, 2, **{"heads": 3, **options}).to(device, torch.float64)

@@ -9,6 +9,8 @@ from pyg_mer import entropy_rate, serw_norm
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 from tests.serw.oracle import VARIANTS, walk_matrices, walk_matrix
 
+pytestmark = pytest.mark.usefixtures("kernel")
+
 EDGE = torch.tensor([[0, 1], [1, 0]])
 
 

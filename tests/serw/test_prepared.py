@@ -40,7 +40,7 @@ def test_a_training_step_reads_no_value_on_the_host():
         return [operator for operator in called if tags & set(operator.tags)]
 
     index, x = random_graph("directed")[0], torch.randn(12, 4)
-    model = MERGCN(4, 8, 2, 3, residual=True, hops=2)
+    model = MERGCN(4, 8, 2, 3, residual=True, hops=2, kernel="torch")
     assert operators_that_wait(index)
     assert not operators_that_wait(PreparedGraph(index, heads=8))
 

@@ -1,5 +1,3 @@
-import warnings
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -97,15 +95,11 @@ def test_weights_travel_with_induced_subgraphs(data, make_loader):
 
 
 @needs_sampler
-def test_deriving_weights_from_a_sample_is_caught():
+def test_transforming_a_sample_is_refused():
     data = ToUndirected()(Data(torch.randn(500, 4), torch.randint(500, (2, 3000))))
     batch = next(iter(NeighborLoader(data, [4, 4], batch_size=8, shuffle=True)))
     with pytest.raises(ValueError, match="sampled batch"):
         SERWTransform(2)(batch)
-    with pytest.warns(UserWarning, match="pass the batch's 'edge_serw'"):
-        SERWConv(4, 2)(batch.x, batch.edge_index)
-    with warnings.catch_warnings(action="error"):
-        SERWConv(4, 2)(data.x, data.sort(sort_by_row=False).edge_index)
 
 
 @needs_sampler

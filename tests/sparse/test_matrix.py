@@ -3,16 +3,18 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-from pyg_mer.sparse import SparseMatrix, inverse_power, torch_kernel
-from pyg_mer.sparse.product import entry_dots, product
+from pyg_mer.sparse import SparseMatrix, inverse_power
+from pyg_mer.sparse.operators import entry_dots, product
+
+pytestmark = pytest.mark.usefixtures("kernel")
 
 
 def random_matrix(shape, entries, heads=(), device="cpu"):
     row, col = (torch.randint(size, (entries,)) for size in shape)
-    values = torch.randn(*heads, entries, dtype=torch.float64)
+    values = torch.randn(entries, *heads, dtype=torch.float64)
     dense = torch.zeros(*heads, *shape, dtype=torch.float64)
     for entry in range(entries):
-        dense[..., row[entry], col[entry]] += values[..., entry]
+        dense[..., row[entry], col[entry]] += values[entry]
     matrix = SparseMatrix.from_entries(row.to(device), col.to(device), values.to(device), shape)
     return matrix, dense.to(device)
 
@@ -41,6 +43,8 @@ def test_single_matrix_algebra(trailing, device):
     x = torch.randn(5, *trailing, dtype=torch.float64, device=device)
     left, right = torch.rand(12, dtype=torch.float64, device=device).split([7, 5])
     assert_close(matrix @ x, torch.tensordot(dense, x, 1))
+    assert_close(matrix.col_sums(), dense.sum(0))
+    assert_close(matrix.merged() @ right, dense @ right)
     assert_close(matrix.transposed() @ left, left @ dense)
     assert_close(matrix.transposed().transposed() @ right, dense @ right)
     assert_close(matrix.scaled(left, right).row_sums(), left * (dense @ right))
@@ -67,18 +71,18 @@ def test_operand_of_another_size_is_refused():
         random_matrix((7, 5), 15)[0] @ torch.ones(4, 2)
 
 
-def test_operators_are_registered_correctly(device):
+def test_operators_are_registered_correctly(device, kernel):
     matrix, _ = random_matrix((7, 5), 15, (2,), device)
     structure = (*matrix.pattern.by_row[:2], *matrix.pattern.by_col)
-    left, right = (
-        torch.randn(size, 2, 3, dtype=torch.float64, device=device, requires_grad=True)
-        for size in matrix.shape
+    left, right, add = (
+        torch.randn(size, 6, dtype=torch.float64, device=device, requires_grad=True)
+        for size in (7, 5, 7)
     )
-    values = matrix.values.requires_grad_()
+    values, check = matrix.values.requires_grad_(), torch.library.opcheck
     reports = [
-        torch.library.opcheck(product, (right, values, None, *structure, False, "torch")),
-        torch.library.opcheck(product, (left, values, None, *structure, True, "torch")),
-        torch.library.opcheck(entry_dots, (left, right, *structure, "torch")),
+        check(product.registered, (right, values, None, add, *structure, False, kernel)),
+        check(product.registered, (left, values, None, None, *structure, True, kernel)),
+        check(entry_dots.registered, (left, right, *structure, 2, kernel)),
     ]
     assert {outcome for report in reports for outcome in report.values()} == {"SUCCESS"}
 
@@ -89,12 +93,3 @@ def test_inverse_power_of_zero_is_zero_with_zero_gradient():
     out.sum().backward()
     assert out.tolist() == [0, 0.5]
     assert values.grad.tolist() == [0, -1 / 16]
-
-
-def test_an_operand_too_large_for_the_cache(device):
-    nodes = torch_kernel._FITS_CACHE // 6 + 1
-    row, col = torch.tensor([[0, 0, 1], [5, nodes - 1, 7]], device=device)
-    values, x = torch.randn(2, 3, device=device), torch.randn(nodes, 2, 3, device=device)
-    terms = values.t()[..., None] * x[col]
-    out = SparseMatrix.from_entries(row, col, values, (2, nodes)) @ x
-    assert_close(out, torch.stack([terms[0] + terms[1], terms[2]]))

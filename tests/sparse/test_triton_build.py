@@ -11,18 +11,29 @@ triton = pytest.importorskip("triton")
 def machine_code_sizes():
     from triton.backends.compiler import GPUTarget
 
-    from pyg_mer.sparse import triton_kernel as kernels
+    from pyg_mer.sparse.backends import on_triton as kernels
 
     sizes = []
-    for dtype, width in [("fp32", 64), ("bf16", 1024), ("fp16", 1)]:
-        types = dict.fromkeys(["ptr", "index", "rows"], "*i32") | {"span_rows": "*i64"}
-        types |= dict.fromkeys(["dense", "left", "right", "out"], f"*{dtype}")
-        types |= dict.fromkeys(["values", "parts"], "*fp32")
-        known = {"SPAN": kernels.SPAN, "CHANNELS": width, **kernels._tile(width)}
-        if width == 1:  # A launch turns every integer argument that is 1 into a constant.
-            known |= dict.fromkeys(["width", "channels", "heads", "entries"], 1)
+    for dtype, heads, channels in [
+        ("fp32", 8, 8),
+        ("bf16", 4, 256),
+        ("fp16", 1, 1),
+        ("fp64", 3, 5),
+    ]:
+        sums = "*fp64" if dtype == "fp64" else "*fp32"
+        types = dict.fromkeys(["ptr", "index", "order"], "*i32") | {"span_ends": "*i64"}
+        types |= dict.fromkeys(["dense", "left", "right", "add", "out"], f"*{dtype}")
+        types |= dict.fromkeys(["values", "parts"], sums)
+        at_once, tile_heads, tile_channels = kernels._tile(heads, channels)
+        known = {"SPAN": kernels.SPAN, "WIDTH": channels, "ROWS": at_once // 4, "ENTRIES": 4}
+        known |= {"HEADS": tile_heads, "CHANNELS": tile_channels}
+        if channels == 1:  # A launch turns None, and every integer that is 1, into a constant.
+            known |= dict.fromkeys(["channels", "heads", "entries", "add_stride"], 1)
+            known |= {"order": None, "add": None}
         for kernel in (kernels._overflow_kernel, kernels._row_kernel, kernels._dots_kernel):
             names = kernel.arg_names
+            if kernel is kernels._dots_kernel:
+                types |= {"rows": "*i32", "out": sums}
             signature = {n: "constexpr" if n in known else types.get(n, "i32") for n in names}
             constants = {name: known[name] for name in names if name in known}
             source = triton.compiler.ASTSource(kernel, signature, constants)
@@ -35,5 +46,5 @@ def test_the_kernels_compile_for_hopper(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         sizes = pool.submit(machine_code_sizes).result()
-    assert len(sizes) == 9
+    assert len(sizes) == 12
     assert min(sizes) > 0

@@ -1,0 +1,30 @@
+"""The product and its gradients from a dense float64 matrix."""
+
+import torch
+from torch.testing import assert_close
+
+from pyg_mer.sparse import SparseMatrix
+
+
+def check_product(degrees, heads, channels, dtype, device, cols=6):
+    """Rows of the given lengths, with repeated entries. Column 0 is a hub."""
+    row = torch.repeat_interleave(torch.tensor(degrees))
+    col = torch.randint(cols - 1, row.shape) * (torch.rand(row.shape) < 0.5)
+    values = torch.randn(len(row), heads, dtype=torch.promote_types(dtype, torch.float32))
+    x, upstream = (torch.randn(size, heads * channels).to(dtype) for size in (cols, len(degrees)))
+    add = torch.randn(heads * channels).to(dtype) if heads % 2 else torch.randn_like(upstream)
+    inputs = [each.requires_grad_() for each in (x, values, add)]
+
+    cells = torch.zeros(len(degrees), cols, heads, dtype=torch.float64)
+    cells = cells.index_put((row, col), values.double(), accumulate=True)
+    expected = torch.einsum("ijt,jtc->itc", cells, x.double().view(cols, heads, channels))
+    expected = (expected.flatten(1) + add.double()).to(dtype)
+    shuffled = torch.randperm(len(row))
+    entries = (each[shuffled].to(device) for each in (row, col, values))
+    matrix = SparseMatrix.from_entries(*entries, (len(degrees), cols))
+    out = matrix.multiply(x.to(device), add.to(device)).cpu()
+
+    tolerance = {"atol": 1e-3, "rtol": max(2 * torch.finfo(dtype).eps, 1e-4)}
+    tolerance = {"atol": 1e-10, "rtol": 0} if dtype == torch.float64 else tolerance
+    assert_close(out, expected, **tolerance)
+    assert_close(*(torch.autograd.grad(y, inputs, upstream) for y in (out, expected)), **tolerance)
