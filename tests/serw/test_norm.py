@@ -182,3 +182,26 @@ def test_maximal_walk_and_rate_refuse_what_they_cannot_define():
         entropy_rate(EDGE, torch.tensor([1.0, 2.0]), heads=1)
     with pytest.raises(ValueError, match="no gradient"):
         maximal(EDGE, torch.ones(2, requires_grad=True))
+
+
+def path(nodes):
+    return to_undirected(torch.arange(nodes).unfold(0, 2, 1).t())
+
+
+def test_maximal_walk_on_a_long_path_follows_the_sine():
+    index, nodes = path(5000), 5000
+    angle = torch.pi / (nodes + 1)
+    leading = (torch.arange(1, nodes + 1, dtype=torch.float64) * angle).sin()
+    expected = leading[index[0]] / (2 * math.cos(angle) * leading[index[1]])
+    assert_close(maximal(index, add_self_loops=False)[1][:, 0], expected, atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["thin", "with a dense part"])
+def test_maximal_walk_is_reversible_far_into_a_tail(kind):
+    """Only the leading eigenvector makes `W[i, j] W[j, i] / A[i, j]^2` the same on every edge."""
+    index = star_with_tail(400, tail=3000)
+    if kind != "thin":
+        index = to_undirected(torch.cat([index, torch.randint(3400, 3700, (2, 900))], dim=1))
+    edges, weights = maximal(index)
+    there, back = (weights[(a * 4000 + b).argsort(), 0] for a, b in (edges, edges.flip(0)))
+    assert_close(there * back, (there * back).mean().expand_as(there), atol=0, rtol=1e-6)
