@@ -10,6 +10,7 @@ import pyg_mer
 PAGE = Path(__file__).with_name("api.md")
 GROUPS = {
     "pyg_mer.serw": "Graph convolution",
+    "pyg_mer.attention": "Graph attention",
     ("pyg_mer.propagation", "pyg_mer.graph"): "Label propagation",
     "pyg_mer.embedding": "Embeddings",
     "pyg_mer.sparse": "Kernels",

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from pyg_mer.attention import GATConv, accelerate
 from pyg_mer.embedding import EmbeddingPropagation, LowRankEmbedding
 from pyg_mer.propagation import (
     ImbalancedLabelPropagation,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MERGCN",
     "EmbeddingPropagation",
+    "GATConv",
     "ImbalancedLabelPropagation",
     "ImbalancedResult",
     "KNNAffinity",
@@ -40,6 +42,7 @@ __all__ = [
     "SERWConv",
     "SERWTransform",
     "SamplingCorrection",
+    "accelerate",
     "consistency_loss",
     "entropy_rate",
     "knn_affinity",

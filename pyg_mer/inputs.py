@@ -1,7 +1,7 @@
 """Reads and checks every way of giving a graph or features."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -92,7 +92,7 @@ def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) 
         raise ValueError(
             f"'{name}' must have shape {'[num_edges]' if dims == 1 else '[num_edges, heads]'}, "
             f"but has {list(values.shape)}. Pass one weight per edge as 'edge_weight' and "
-            "SERWTransform's weights as 'edge_serw'; edge features are not supported."
+            "SERWTransform's weights as 'edge_serw'. Edge features need pyg_mer.GATConv."
         )
     if values.size(0) != edge_index.size(1):
         raise ValueError(
@@ -149,20 +149,27 @@ def count_nodes(edge_index: Adjacency, num_nodes: int | None) -> int:
     elif num_nodes is None:
         num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         cause = f"'edge_index' names node {num_nodes - 1}"
-    num_nodes, way_out = int(num_nodes), "Number the nodes consecutively from 0."
+    check_nodes_fit(int(num_nodes), cause.format(num_nodes), device_of(edge_index))
+    return int(num_nodes)
+
+
+def check_nodes_fit(num_nodes: int, cause: str, device: torch.device) -> None:
+    way_out = "Number the nodes consecutively from 0."
     if num_nodes > MAX_INDEX:
-        raise ValueError(
-            f"{cause.format(num_nodes)}, too large for int32 indices (at most {MAX_INDEX} nodes). "
-            + way_out
-        )
-    check_fits_memory(
-        num_nodes * BYTES_A_NODE, device_of(edge_index), cause.format(num_nodes), way_out
-    )
-    return num_nodes
+        raise ValueError(f"{cause}, too large for int32 indices (at most {MAX_INDEX}). {way_out}")
+    check_fits_memory(num_nodes * BYTES_A_NODE, device, cause, way_out)
 
 
 def device_of(graph: Adjacency) -> torch.device:
     return graph.device if isinstance(graph, Tensor) else graph.device()
+
+
+def check_matrix_flow(flow: str) -> None:
+    if flow != "source_to_target":
+        raise ValueError(
+            "flow='target_to_source' cannot go with a sparse matrix, whose rows are always the "
+            "targets. Transpose the matrix and use the default flow."
+        )
 
 
 def check_matrix_shape(matrix: Adjacency, shape: tuple[int, int]) -> None:
@@ -206,4 +213,23 @@ def check_dense_features(x: Tensor, *, batched: bool) -> None:
         raise ValueError(
             f"'x' must have shape [{'..., ' * batched}num_nodes, num_features], but has "
             f"{list(x.shape)}. Give every node one row."
+        )
+
+
+def check_width(name: str, features: Any, expected: int, option: str) -> None:
+    """`expected` is below 1 in a layer that has yet to see its first input."""
+    if expected > 0 and features.size(-1) != expected:
+        raise ValueError(
+            f"'{name}' has {features.size(-1)} features but the layer takes {expected}. "
+            f"Set '{option}' to match, or to -1."
+        )
+
+
+def check_dtype(name: str, features: Tensor, expected: torch.dtype) -> None:
+    if features.dtype != expected and not (
+        features.is_floating_point() and torch.is_autocast_enabled(features.device.type)
+    ):
+        raise TypeError(
+            f"'{name}' is {features.dtype} but the layer is {expected}. "
+            "Convert one of them with to()."
         )

@@ -5,6 +5,8 @@ import functools
 import psutil
 import torch
 
+from pyg_mer.checks import check_count
+
 MAX_INDEX = torch.iinfo(torch.int32).max
 # Of a walk, a head count or a number of hops. Each step is a pass over all edges.
 MAX_STEPS = 100_000
@@ -40,3 +42,17 @@ def check_fits_memory(size: int, device: torch.device | None, cause: str, way_ou
             f"{cause}, which needs at least {size / 2**30:,.0f} GiB, and {device} has "
             f"{total_memory(device) / 2**30:,.0f}. {way_out}"
         )
+
+
+def check_layer_fits(in_channels: int | tuple[int, int], out_channels: int, heads: int) -> None:
+    widths = in_channels if isinstance(in_channels, tuple | list) else (in_channels,)
+    for width in widths:
+        check_count("in_channels", width, minimum=-1)
+    check_count("out_channels", out_channels)
+    check_count("heads", heads, maximum=MAX_STEPS)
+    check_fits_memory(
+        4 * int(max(*widths, 1)) * int(heads) * int(out_channels),
+        None,
+        f"'in_channels' is {in_channels}, 'out_channels' {out_channels} and 'heads' {heads}",
+        "Use a narrower layer.",
+    )

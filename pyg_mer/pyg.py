@@ -1,5 +1,6 @@
 """Every use of a private name of PyG, and the rule for what is an edge attribute."""
 
+import copy
 from typing import Any
 
 from torch import Tensor
@@ -13,12 +14,39 @@ def edge_attributes(store: EdgeStorage) -> list[str]:
     """The keys of per-edge data other than `edge_index`. Labels are not among them."""
     return [
         key
-        for key in store.edge_attrs()
+        for key in copy.copy(store).edge_attrs()  # A store would remember PyG's guesses.
         if "index" not in key
         and "edge_label" not in key
         # A value for the whole graph has length 1, which PyG mistakes for one edge's.
-        and ("edge" in key or (key != "y" and store.num_edges > 1))
+        and ("edge" in key or store.num_edges > 1)
     ]
+
+
+class PlainPropagation:
+    """Comes before `MessagePassing` among a layer's bases, and keeps PyG's general `propagate`.
+
+    PyG otherwise generates one from the source of each class. A subclass then inherits one that
+    ignores explainers.
+    """
+
+    propagate = _orig_propagate = _jinja_propagate = MessagePassing.propagate
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        pass
+
+
+def generate_propagation(layer: MessagePassing) -> None:
+    """Does for a layer that has changed its class what `MessagePassing.__init__` does."""
+    layer._set_jittable_templates()
+
+
+def has_own_propagation(layer: MessagePassing) -> bool:
+    """Whether a user has written `propagate` or `edge_updater`, which PyG otherwise generates."""
+    modules = {name: getattr(layer, name).__module__ for name in ("propagate", "edge_updater")}
+    return any(
+        module != MessagePassing.__module__ and not module.endswith(f"_{name}")
+        for name, module in modules.items()
+    )
 
 
 def has_message_hooks(layer: MessagePassing) -> bool:
@@ -30,6 +58,8 @@ def has_message_hooks(layer: MessagePassing) -> bool:
         or layer._message_forward_hooks
         or layer._aggregate_forward_pre_hooks
         or layer._aggregate_forward_hooks
+        or layer._edge_update_forward_pre_hooks
+        or layer._edge_update_forward_hooks
     )
 
 
@@ -55,12 +85,20 @@ def overrides(layer: MessagePassing, base: type, *methods: str) -> bool:
     return any(getattr(type(layer), name) is not getattr(base, name) for name in methods)
 
 
-def edge_mask(layer: MessagePassing) -> Tensor:
-    """The factor that an explainer has set for each of the caller's edges."""
+def check_edge_mask(layer: MessagePassing, num_edges: int) -> None:
     mask: Tensor | None = layer._edge_mask
     if mask is None:
         raise ValueError("'explain' is set but there is no edge mask. Use PyG's Explainer.")
-    return mask.sigmoid() if layer._apply_sigmoid else mask
+    if len(mask) != num_edges:
+        raise ValueError(
+            f"The explainer's edge mask has {len(mask)} entries, but the layer got {num_edges} "
+            "edges. Change the edges before calling the explainer, and not inside the model."
+        )
+
+
+def edge_mask(layer: MessagePassing) -> Tensor:
+    """The factor that an explainer has set for each of the caller's edges."""
+    return layer._edge_mask.sigmoid() if layer._apply_sigmoid else layer._edge_mask
 
 
 def is_building_output_layer(model: BasicGNN) -> bool:

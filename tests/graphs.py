@@ -3,6 +3,7 @@
 import torch
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
+from torch_geometric.utils import coalesce
 
 KINDS = ["undirected", "directed", "duplicated", "disconnected", "loops", "edgeless"]
 FORMATS = ["int32", "EdgeIndex", "coo", "csr", "csc", *(["SparseTensor"] * WITH_TORCH_SPARSE)]
@@ -54,3 +55,11 @@ def in_format(name, edge_index, weight, num_nodes):
     if name == "coo":
         return matrix, None
     return matrix.coalesce().to_sparse(layout=getattr(torch, f"sparse_{name}")), None
+
+
+def as_stored(name, edge_index, weight):
+    """The edges that a format holds: torch's sparse matrices merge parallel ones."""
+    if name not in ("coo", "csr", "csc"):
+        return edge_index, weight
+    weight = torch.ones_like(edge_index[0], dtype=torch.float32) if weight is None else weight
+    return coalesce(edge_index, weight)

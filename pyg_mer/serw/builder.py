@@ -1,135 +1,148 @@
-"""The one way from a graph to its weight matrices: read it, sort it, weigh it."""
+"""The one way from a graph to its weight matrices: sort it, weigh it, and remember both."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_mer import inputs
-from pyg_mer.graph.messages import message_pattern
-from pyg_mer.inputs import Adjacency
+from pyg_mer.graph.messages import Loops, message_pattern, new_pattern
 from pyg_mer.limits import check_fits_memory
+from pyg_mer.serw.arguments import GivenGraph, Sides, check_heads
 from pyg_mer.serw.options import Walks
-from pyg_mer.serw.walks import walk_weights
-from pyg_mer.sparse import Pattern, SparseMatrix
-from pyg_mer.sparse.backends import needs_gradient
+from pyg_mer.serw.walks import VARIANTS, WalkGraph, mean_weights
+from pyg_mer.sparse import Pattern, SparseMatrix, use_kernel
+from pyg_mer.sparse.backends import choice, needs_gradient
 from pyg_mer.sparse.cache import NO_CACHE, ContentCache
+from pyg_mer.sparse.unsorted import UnsortedMatrix, UnsortedPattern, is_exporting, is_leaving_torch
 
 
-class GivenGraph(NamedTuple):
-    """A plain index, with raw weights, precomputed ones or neither."""
-
-    edge_index: Tensor
-    edge_weight: Tensor | None
-    edge_serw: Tensor | None
-
-
-def read_graph(
-    edge_index: Adjacency, edge_weight: Tensor | None, edge_serw: Tensor | None, flow: str
-) -> GivenGraph:
-    """Checks types and shapes. Contents are checked when they are first built on."""
-    if inputs.is_matrix(edge_index):
-        if flow != "source_to_target":
-            raise ValueError(
-                "flow='target_to_source' cannot go with a sparse matrix, whose rows are always "
-                "the targets. Transpose the matrix and use the default flow."
-            )
-        if edge_serw is not None:
-            raise ValueError(
-                "'edge_serw' cannot go with a sparse matrix, which has its own order of edges. "
-                "Store the weights as the matrix's values, for example with "
-                "ToSparseTensor(attr='edge_serw')."
-            )
-    edge_index, values = inputs.unpack(edge_index, edge_weight)
-    if edge_serw is None and values is not None and values.dim() > 1:
-        values, edge_serw = None, values
-    if edge_serw is None:
-        return GivenGraph(edge_index, values, None)
-    inputs.check_per_edge("edge_serw", edge_serw, edge_index, dims=2)
-    if values is not None and values.requires_grad:
-        raise ValueError(
-            "'edge_weight' needs a gradient, but 'edge_serw' replaces it. Pass one of them."
-        )
-    return GivenGraph(edge_index, None, edge_serw)
-
-
-def weight_dtype(dtype: torch.dtype | None, like: Tensor | SparseMatrix | None) -> torch.dtype:
-    """The given dtype, or else float32 unless `like` is float64: less would lose small weights."""
-    if dtype is None:
-        return torch.float64 if like is not None and like.dtype == torch.float64 else torch.float32
-    if not dtype.is_floating_point:
-        raise TypeError(f"'dtype' must be a floating-point type, but is {dtype}.")
-    return dtype
-
-
-def check_heads(name: str, available: int, heads: int) -> None:
-    if available < heads:
-        raise ValueError(
-            f"'{name}' has weights for {available} heads, but {heads} are needed. "
-            f"Compute them with heads={heads}."
-        )
+def check_walks_fit(
+    edge_index: Tensor, nodes: int, heads: int, looped: bool, dtype: torch.dtype
+) -> None:
+    edges = edge_index.size(1)
+    check_fits_memory(
+        (edges + nodes * looped) * (32 + heads * dtype.itemsize) + nodes * heads * 16,
+        edge_index.device,
+        f"'heads' is {heads} on a graph of {nodes} nodes and {edges} edges",
+        "Use fewer heads, or number the nodes consecutively.",
+    )
 
 
 def adjacency_matrix(pattern: Pattern, edge_weight: Tensor | None) -> SparseMatrix:
-    """In float64. Appended loops, which `edge_weight` lacks, weigh 1."""
+    """In float64. An appended loop, which `edge_weight` lacks, weighs its node's mean."""
     if edge_weight is None:
         return SparseMatrix(pattern, torch.ones_like(pattern.col, dtype=torch.float64))
     inputs.check_weights(edge_weight)
-    ones = edge_weight.new_ones(len(pattern.col) - len(edge_weight))
-    return SparseMatrix(pattern, pattern.sort(torch.cat([edge_weight, ones])).double())
+    if not (num_loops := len(pattern.col) - len(edge_weight)):
+        return SparseMatrix(pattern, pattern.sort(edge_weight.double()))
+    weight = pattern.sort(pad(edge_weight.double(), (0, num_loops), value=-1))
+    means = mean_weights((pattern.row, pattern.col), weight.where(weight >= 0, 0), pattern.shape[0])
+    return SparseMatrix(pattern, weight.where(weight >= 0, means.index_select(0, pattern.col)))
+
+
+def build_weights(
+    graph: GivenGraph, sides: Sides, walks: Walks, dtype: torch.dtype, cache: ContentCache
+) -> SparseMatrix:
+    """One matrix a head, with the targets as rows. `cache` keeps structure and weights apart."""
+    if graph.edge_serw is not None:
+        return _given(graph.edge_index, graph.edge_serw, sides, walks, dtype, cache)
+    if not is_exporting():
+        return _derived(graph.edge_index, graph.edge_weight, sides, walks, dtype, cache)
+    if is_leaving_torch():
+        raise ValueError(
+            "ONNX and torch.jit.trace cannot derive walk weights, and would fix the graph. Pass "
+            "the 'edge_index' and 'edge_serw' of serw_norm or SERWTransform as inputs."
+        )
+    options = (list(map(int, walks.lengths)), *walks[1:], dtype, choice.kernel, cache.handle)
+    *structure, values = _derive_when_run(graph.edge_index, graph.edge_weight, *sides, *options)
+    return SparseMatrix(Pattern.from_tensors(sides.shape, structure), values)
 
 
 def _kept(build: Callable[..., SparseMatrix], cache: ContentCache) -> Callable[..., SparseMatrix]:
     return build if cache is NO_CACHE else lambda *tensors: build(*tensors).for_training()
 
 
-def build_weights(
-    graph: GivenGraph, shape: tuple[int, int], walks: Walks, dtype: torch.dtype, cache: ContentCache
+def _given(
+    edge_index: Tensor,
+    edge_serw: Tensor,
+    sides: Sides,
+    walks: Walks,
+    dtype: torch.dtype,
+    cache: ContentCache,
 ) -> SparseMatrix:
-    """One matrix a head, with the targets as rows. `cache` keeps structure and weights apart."""
-    if graph.edge_serw is None:
-        return _derived(graph.edge_index, graph.edge_weight, shape, walks, dtype, cache)
     heads = len(walks.lengths)
-    check_heads("edge_serw", graph.edge_serw.size(1), heads)
-    pattern = message_pattern(graph.edge_index, shape, walks.flow, False, cache)
+    check_heads("edge_serw", edge_serw.size(1), heads)
+    if is_exporting():
+        target = int(walks.flow == "source_to_target")
+        unsorted: Any = UnsortedPattern(edge_index[target], edge_index[1 - target], sides.shape)
+        return UnsortedMatrix(unsorted, edge_serw[:, :heads].to(dtype))
+    loops = Loops.CHECK if walks.add_self_loops and not sides.bipartite else Loops.KEEP
+    pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
 
     def sort(edge_serw: Tensor) -> SparseMatrix:
-        return SparseMatrix(pattern, pattern.sort(edge_serw[:, :heads]).to(dtype).contiguous())
+        values = pattern.sort(edge_serw[:, :heads]).to(dtype).contiguous()
+        if not torch.compiler.is_compiling():
+            inputs.check_finite("edge_serw", values)
+        return SparseMatrix(pattern, values)
 
-    if torch.compiler.is_compiling() or needs_gradient(graph.edge_serw):
-        return sort(graph.edge_serw)
-    return cache.get("weights", [graph.edge_serw], (pattern, dtype, heads), _kept(sort, cache))
+    if torch.compiler.is_compiling() or needs_gradient(edge_serw):
+        return sort(edge_serw)
+    return cache.get("weights", [edge_serw], (pattern, dtype, heads), _kept(sort, cache))
 
 
 @torch.compiler.disable(reason="Pass 'edge_serw' or a PreparedGraph to compile a full graph.")
 def _derived(
     edge_index: Tensor,
     edge_weight: Tensor | None,
-    shape: tuple[int, int],
+    sides: Sides,
     walks: Walks,
     dtype: torch.dtype,
     cache: ContentCache,
 ) -> SparseMatrix:
-    heads, nodes = len(walks.lengths), shape[0]
-    entries = edge_index.size(1) + nodes * walks.add_self_loops
-    check_fits_memory(
-        entries * (32 + heads * dtype.itemsize) + nodes * heads * 16,
-        edge_index.device,
-        f"'heads' is {heads} on a graph of {nodes} nodes and {edge_index.size(1)} edges",
-        "Use fewer heads, or number the nodes consecutively.",
-    )
-    pattern = message_pattern(edge_index, shape, walks.flow, walks.add_self_loops, cache)
+    heads, looped = len(walks.lengths), walks.add_self_loops and not sides.bipartite
+    check_walks_fit(edge_index, max(sides.shape), heads, looped, dtype)
+    loops = Loops.APPEND if looped else Loops.KEEP
+    pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
 
     def derive(edge_weight: Tensor | None = None) -> SparseMatrix:
         adjacency = adjacency_matrix(pattern, edge_weight)
-        return walk_weights(adjacency, walks.lengths, walks.variant, dtype)
+        if sides.bipartite:  # Walks alternate between the sides.
+            adjacency = adjacency.on_both_sides()
+        graph = WalkGraph(adjacency, dtype, dead_ends=not looped or edge_weight is not None)
+        values = VARIANTS[walks.variant](graph, walks.lengths)
+        return SparseMatrix(
+            pattern, values[: len(pattern.col)].clone() if sides.bipartite else values
+        )
 
     if needs_gradient(edge_weight):
         return derive(edge_weight)
+    tensors = [] if edge_weight is None else [edge_weight]
+    options = (pattern, dtype, walks.variant, sides.bipartite)
     # A layer's lengths count up from 0, so the weights of one with more heads serve it too.
-    tensors, options = [] if edge_weight is None else [edge_weight], (pattern, dtype, walks.variant)
-    found = cache.get(
-        "weights", tensors, options, _kept(derive, cache), lambda found: found.heads >= heads
-    )
+    found = cache.get("weights", tensors, options, _kept(derive, cache), lambda m: m.heads >= heads)
     return found.first_heads(heads)
+
+
+@torch.library.custom_op("pyg_mer::walk_weights", mutates_args=())
+def _derive_when_run(
+    edge_index: Tensor, edge_weight: Tensor | None, targets: int, sources: int, bipartite: bool,
+    lengths: list[int], variant: str, add_self_loops: bool, flow: str,
+    dtype: torch.dtype, kernel: str, cache: Tensor,
+) -> list[Tensor]:  # fmt: skip
+    """An exported program derives the weights of whichever graph it is given."""
+    sides, walks = Sides(targets, sources, bipartite), Walks(lengths, variant, add_self_loops, flow)
+    with use_kernel(kernel), torch.no_grad():
+        kept = ContentCache.from_handle(cache)
+        matrix = _derived(edge_index, edge_weight, sides, walks, dtype, kept)
+        return [*matrix.pattern.copied_tensors(), matrix.values.clone()]
+
+
+@_derive_when_run.register_fake
+def _(edge_index: Tensor, _weight: Tensor | None, *options: Any) -> list[Tensor]:
+    targets, sources, bipartite, lengths, _, add_self_loops, flow, dtype, _, _ = options
+    loops = Loops.APPEND if add_self_loops and not bipartite else Loops.KEEP
+    structure = new_pattern(edge_index, targets, sources, flow, loops)
+    return [*structure, edge_index.new_empty(structure[1].size(0), len(lengths), dtype=dtype)]

@@ -9,9 +9,9 @@ from torch_geometric.nn.inits import zeros
 
 from pyg_mer import pyg
 from pyg_mer.checks import check_choice, check_count, check_probability
-from pyg_mer.graph.messages import edge_list
+from pyg_mer.graph.messages import edge_list, pair_shape
 from pyg_mer.inputs import Adjacency
-from pyg_mer.limits import MAX_STEPS, check_fits_memory
+from pyg_mer.limits import MAX_STEPS, check_layer_fits
 from pyg_mer.serw.options import Walks, check_walk
 from pyg_mer.serw.prepared import PreparedGraph, prepare
 from pyg_mer.sparse import Features, SparseMatrix, use_kernel
@@ -19,10 +19,10 @@ from pyg_mer.sparse.backends import KERNELS
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dropout import dropout
 from pyg_mer.sparse.features import as_features
-from pyg_mer.sparse.projection import Projection
+from pyg_mer.sparse.projection import Projection, mean_of_heads
 
 
-class SERWConv(MessagePassing):
+class SERWConv(pyg.PlainPropagation, MessagePassing):
     """Multi-head graph convolution with fixed weights from random walks (Deng 2021, chapter 4).
 
     `out[i] = concat over heads t of (sum over edges (j, i) of W_t[i, j] * Theta_t x[j])`, where
@@ -37,7 +37,9 @@ class SERWConv(MessagePassing):
         concat: Concatenate the heads. If False, average them.
         dropout: The probability of dropping a weight in training, as GAT drops attention.
         variant: `"rw"`, `"sym"` or `"unnorm"`, for weights that the layer derives.
-        add_self_loops: Give a loop to every node that has none, when deriving weights.
+        add_self_loops: Give a loop to every node that has none, when deriving weights. With
+            `edge_serw`, refuse a graph that has lost some of its loops. Between two sets of nodes
+            there are no loops.
         residual: Add a learned linear map of the input.
         bias: Add a learned bias.
         feature_dropout: The probability of dropping a projected feature in training.
@@ -68,24 +70,19 @@ class SERWConv(MessagePassing):
         kernel: str = "auto",
         **kwargs: Any,
     ) -> None:
+        for name in kwargs.keys() & {"edge_dim", "fill_value", "negative_slope"}:
+            raise TypeError(
+                f"SERWConv learns no attention, so takes no '{name}'. pyg_mer.GATConv does."
+            )
         kwargs.setdefault("aggr", "add")
         super().__init__(node_dim=-3, **kwargs)
         widths = in_channels if isinstance(in_channels, (tuple, list)) else (in_channels,) * 2
-        for width in widths:
-            check_count("in_channels", width, minimum=-1)
-        check_count("out_channels", out_channels)
-        check_count("heads", heads, maximum=MAX_STEPS)
+        check_layer_fits(in_channels, out_channels, heads)
         check_count("hops", hops, maximum=MAX_STEPS)
         check_probability("dropout", dropout)
         check_probability("feature_dropout", feature_dropout)
         check_walk(variant, self.flow)
         check_choice("kernel", kernel, KERNELS)
-        check_fits_memory(
-            4 * max(*widths, 1) * heads * out_channels,
-            None,
-            f"'in_channels' is {in_channels}, 'out_channels' {out_channels} and 'heads' {heads}",
-            "Use a narrower layer.",
-        )
 
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -93,7 +90,8 @@ class SERWConv(MessagePassing):
         self.concat = concat
         self.dropout = dropout
         self.variant = variant
-        self.add_self_loops = add_self_loops
+        # `to_hetero` and `HeteroConv` refuse an attribute `add_self_loops` between node types.
+        self.self_loops = add_self_loops
         self.residual = residual
         self.feature_dropout = feature_dropout
         self.hops = hops
@@ -145,10 +143,12 @@ class SERWConv(MessagePassing):
         """
         with use_kernel(self.kernel):
             source, target, num_targets = self._read_sides(x, size)
-            walks = Walks(range(self.heads), self.variant, self.add_self_loops, self.flow)
+            walks = Walks(range(self.heads), self.variant, self.self_loops, self.flow)
             graph = prepare(
                 source, num_targets, edge_index, edge_weight, edge_serw, walks, self._cache
             )
+            if self.explain:
+                pyg.check_edge_mask(self, graph.num_given_edges)
             matrix = dropout(graph.matrix.first_heads(self.heads), self.dropout, self.training)
             projected = dropout(self.lin(source), self.feature_dropout, self.training)
             out = self._convolve(matrix, projected, self._offset(target))
@@ -169,7 +169,7 @@ class SERWConv(MessagePassing):
             hop = self._spread(matrix, hop, None)
             out = out + hop
         if averages:
-            out = out.unflatten(-1, (self.heads, -1)).mean(-2)
+            out = mean_of_heads(out, self.heads)
         if offset is None:
             return out / self.hops
         return offset.add(out, alpha=1 / self.hops)
@@ -189,16 +189,8 @@ class SERWConv(MessagePassing):
         elif raw_target is not raw_source:
             target = as_features(raw_target, self._cache)
 
-        num_sources = source.shape[-2]
-        num_targets = num_sources if target is None else target.shape[-2]
-        if size is not None:
-            if target is None:
-                num_targets = size[1 - side]
-            if (size[side], size[1 - side]) != (num_sources, num_targets):
-                raise ValueError(
-                    f"'size' is {size}, but 'x' has {num_sources} sources and {num_targets} "
-                    "targets. Pass a pair of features for a bipartite graph."
-                )
+        counts = source.shape[-2], None if target is None else target.shape[-2]
+        num_targets = pair_shape((counts[side], counts[1 - side]), size, self.flow)[0]
         if target is source:
             return source, target, None
         if self.hops > 1:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from pyg_mer.checks import check_count, check_probability
 from pyg_mer.inputs import Adjacency
-from pyg_mer.limits import check_fits_memory
+from pyg_mer.limits import MAX_STEPS, check_fits_memory
 from pyg_mer.pyg import is_building_output_layer
 from pyg_mer.serw.conv import SERWConv
 from pyg_mer.serw.options import Walks
@@ -35,12 +35,18 @@ class _Preparation(torch.nn.Module):
         x: Features | tuple[Features, Features],
         edge_index: Adjacency | PreparedGraph,
         edge_weight: Tensor | None,
+        edge_attr: None,
         edge_serw: Tensor | None,
     ) -> PreparedGraph:
+        if edge_attr is not None:
+            raise TypeError(
+                "MERGCN takes no 'edge_attr'. Pass SERWTransform's weights by name, as "
+                "edge_serw=..., or use pyg_mer.GATConv for edge features."
+            )
         num_targets = None
         if isinstance(x, tuple):
             x, target = x if self.walks.flow == "source_to_target" else x[::-1]
-            num_targets = target.shape[-2]
+            num_targets = None if target is x else target.shape[-2]
         with use_kernel(self.kernel):
             return prepare(
                 x, num_targets, edge_index, edge_weight, edge_serw, self.walks, self._cache
@@ -53,7 +59,8 @@ class MERGCN(BasicGNN):
     Hidden heads are concatenated and output heads are averaged. The output is logits.
 
     Args:
-        in_channels: The input width, or -1 to take it from the first input.
+        in_channels: The input width, or -1 to take it from the first input. A pair gives the
+            widths of sources and targets, for `to_hetero`.
         hidden_channels: The total width of a hidden layer, a multiple of `heads`.
         num_layers: The number of layers.
         out_channels: The output width. If None, the last layer is a hidden one.
@@ -81,7 +88,7 @@ class MERGCN(BasicGNN):
 
     def __init__(
         self,
-        in_channels: int,
+        in_channels: int | tuple[int, int],
         hidden_channels: int,
         num_layers: int,
         out_channels: int | None = None,
@@ -96,7 +103,7 @@ class MERGCN(BasicGNN):
         **kwargs: Any,
     ) -> None:
         check_count("hidden_channels", hidden_channels)
-        check_count("num_layers", num_layers)
+        check_count("num_layers", num_layers, maximum=MAX_STEPS)
         check_count("heads", heads)
         check_count("output_heads", output_heads)
         check_probability("dropout", dropout)
@@ -115,7 +122,7 @@ class MERGCN(BasicGNN):
         first, lengths = self.convs[0], range(max(conv.heads for conv in self.convs))
         self.dropout = Dropout(dropout, first.kernel)
         self.input_dropout = InputDropout(input_dropout, node_dropout, first.kernel)
-        walks = Walks(lengths, first.variant, first.add_self_loops, first.flow)
+        walks = Walks(lengths, first.variant, first.self_loops, first.flow)
         self._prepare = _Preparation(walks, first.kernel)
 
     def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> SERWConv:
@@ -140,18 +147,21 @@ class MERGCN(BasicGNN):
         x: Tensor,
         edge_index: Adjacency | PreparedGraph,
         edge_weight: Tensor | None = None,
-        edge_serw: Tensor | None = None,
+        edge_attr: None = None,
         batch: Tensor | None = None,
         batch_size: int | None = None,
+        *,
+        edge_serw: Tensor | None = None,
     ) -> Tensor:
-        """Runs the model. The first four arguments are those of `SERWConv`.
+        """Runs the model. `x`, the graph and its weights are as in `SERWConv`.
 
         Args:
+            edge_attr: Must be None. It holds the place that PyG's `GAT` gives edge features.
             batch: Each node's graph, for normalisation layers that work graph by graph.
             batch_size: The number of graphs.
         """
         x = self.input_dropout(x)
-        graph = self._prepare(x, edge_index, edge_weight, edge_serw)
+        graph = self._prepare(x, edge_index, edge_weight, edge_attr, edge_serw)
         return super().forward(x, graph, batch=batch, batch_size=batch_size)
 
     @torch.no_grad()

@@ -6,18 +6,21 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import softmax
 
-from pyg_mer.graph.messages import message_pattern, with_missing_loops
+from pyg_mer.graph.messages import Loops, message_pattern
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import Adjacency, Edges, count_nodes, read_edges
-from pyg_mer.serw import builder, walks
+from pyg_mer.inputs import Adjacency, Edges, read_edges
+from pyg_mer.serw.arguments import read_graph, read_sides, weight_dtype
+from pyg_mer.serw.builder import adjacency_matrix, build_weights, check_walks_fit
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
+from pyg_mer.serw.walks import WalkGraph
+from pyg_mer.sparse.backends import backend
 from pyg_mer.sparse.cache import NO_CACHE
 
 
 def serw_norm(
     edge_index: Adjacency,
     edge_weight: Tensor | None = None,
-    num_nodes: int | None = None,
+    num_nodes: int | tuple[int, int] | None = None,
     *,
     heads: int | None = None,
     variant: str = "rw",
@@ -34,10 +37,13 @@ def serw_norm(
     Args:
         edge_index: The graph, in any supported format.
         edge_weight: Non-negative weights `[E]`. Parallel edges add up.
-        num_nodes: The number of nodes. Give it if the last nodes may be isolated.
+        num_nodes: The number of nodes. Give it if the last nodes may be isolated. A pair, one
+            count for each row of `edge_index`, makes the graph bipartite: walks then alternate
+            between the two sets along edges in either direction, and no loops are added.
         heads: The number of heads; they get the walk lengths 0 to `heads - 1`.
         variant: `"rw"`, `"sym"` or `"unnorm"`: how the graph is normalised before counting.
-        add_self_loops: Append a loop of weight 1 to every node that has none.
+        add_self_loops: Append a loop to every node that has none. It weighs the mean of the
+            node's edges.
         flow: The direction of messages, as in the layer that will use the weights.
         dtype: The dtype of the result: by default float32, or float64 if `edge_weight` is.
         walk_lengths: One length a head, in place of `heads`. `math.inf` gives the
@@ -56,14 +62,17 @@ def serw_norm(
     """
     check_walk(variant, flow)
     options = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
-    graph = builder.read_graph(edge_index, edge_weight, None, flow)
+    graph = read_graph(edge_index, edge_weight, None, flow)
     if graph.edge_serw is not None:
         raise ValueError(
             "The sparse 'edge_index' holds a vector for each edge. Give it one weight an edge."
         )
-    size, dtype = count_nodes(edge_index, num_nodes), builder.weight_dtype(dtype, graph.edge_weight)
-    weights = builder.build_weights(graph, (size, size), options, dtype, NO_CACHE)
-    edge_index = with_missing_loops(graph.edge_index, size) if add_self_loops else graph.edge_index
+    sides, dtype = read_sides(edge_index, num_nodes, flow), weight_dtype(dtype, graph.edge_weight)
+    weights = build_weights(graph, sides, options, dtype, NO_CACHE)
+    edge_index, edges = graph.edge_index, graph.edge_index.size(1)
+    if len(weights.values) > edges:
+        ends = backend(edge_index).with_loops(edge_index, sides.shape, Loops.APPEND)
+        edge_index = torch.cat([edge_index, ends[0][edges:].expand(2, -1)], dim=1)
     return edge_index, weights.pattern.unsort(weights.values)
 
 
@@ -92,20 +101,22 @@ def entropy_rate(
     """
     lengths = read_lengths(heads, walk_lengths, "unnorm")
     index, weight, size = read_edges(edge_index, edge_weight, num_nodes)
-    pattern = message_pattern(index, (size, size), "source_to_target", add_self_loops, NO_CACHE)
-    adjacency = builder.adjacency_matrix(pattern, weight)
-    walks.check_undirected(adjacency, "The entropy rate")
+    check_walks_fit(index, size, len(lengths), False, torch.float64)
+    loops = Loops.APPEND if add_self_loops else Loops.KEEP
+    pattern = message_pattern(index, (size, size), "source_to_target", loops, NO_CACHE)
+    adjacency = adjacency_matrix(pattern, weight)
+    WalkGraph(adjacency, torch.float64).check_undirected("The entropy rate")
     # A step is a choice among nodes, so parallel edges are merged.
     edges = Edges(torch.stack([pattern.row, pattern.col]), adjacency.values, size)
     adjacency = undirected_adjacency(edges, torch.float64, keep_loops=True)
+    graph = WalkGraph(adjacency, torch.float64)
     _, component = connected_components(adjacency)
     share = component.bincount()[component].double() / size
 
     def rate(log_counts: Tensor) -> Tensor:
-        steps = walks.transitions(adjacency, log_counts[:, None], torch.float64)[:, 0]
+        steps = graph.transitions(log_counts[:, None])[:, 0]
         # The walk is reversible, and its stationary distribution is proportional to c * (A c).
-        longer = walks.log_step(adjacency, log_counts)
-        stationary = softmax((log_counts + longer).nan_to_num(neginf=0), component)
+        stationary = softmax(graph.log_powers(log_counts, 2).sum(1), component)
         return (share * stationary) @ adjacency.with_values(torch.special.entr(steps)).row_sums()
 
-    return torch.stack([rate(logs) for logs in walks.log_walk_counts(adjacency, lengths).unbind(1)])
+    return torch.stack([rate(logs) for logs in graph.log_counts(lengths).unbind(1)])

@@ -9,10 +9,12 @@ from torch import Tensor
 from pyg_mer import inputs
 from pyg_mer.checks import check_same_device
 from pyg_mer.inputs import Adjacency
-from pyg_mer.serw import builder
+from pyg_mer.serw.arguments import Sides, check_heads, read_graph, read_sides, weight_dtype
+from pyg_mer.serw.builder import build_weights
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
 from pyg_mer.sparse import Features, SparseMatrix
 from pyg_mer.sparse.cache import NO_CACHE, ContentCache
+from pyg_mer.sparse.unsorted import is_leaving_torch
 
 
 class PreparedGraph:
@@ -38,7 +40,7 @@ class PreparedGraph:
         self,
         edge_index: Adjacency,
         edge_weight: Tensor | None = None,
-        num_nodes: int | None = None,
+        num_nodes: int | tuple[int, int] | None = None,
         *,
         heads: int | None = None,
         variant: str = "rw",
@@ -49,7 +51,7 @@ class PreparedGraph:
         edge_serw: Tensor | None = None,
     ) -> None:
         check_walk(variant, flow)
-        graph = builder.read_graph(edge_index, edge_weight, edge_serw, flow)
+        graph = read_graph(edge_index, edge_weight, edge_serw, flow)
         given = graph.edge_weight if graph.edge_serw is None else graph.edge_serw
         if given is not None and given.requires_grad:
             raise ValueError(
@@ -59,15 +61,18 @@ class PreparedGraph:
         if graph.edge_serw is not None:
             heads, walk_lengths = heads or max(graph.edge_serw.size(1), 1), None
         walks = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
-        size, dtype = inputs.count_nodes(edge_index, num_nodes), builder.weight_dtype(dtype, given)
-        matrix = builder.build_weights(graph, (size, size), walks, dtype, NO_CACHE)
+        sides, dtype = read_sides(edge_index, num_nodes, flow), weight_dtype(dtype, given)
+        matrix = build_weights(graph, sides, walks, dtype, NO_CACHE)
         if graph.edge_serw is not None:
             matrix = matrix.with_values(matrix.values.clone())
         self.matrix = matrix.for_training()
+        self.num_given_edges = graph.edge_index.size(1)
         # What a layer must agree with. Given weights suit any variant.
         self.options: dict[str, object] = {"flow": flow}
         if graph.edge_serw is None:
-            self.options |= {"variant": variant, "add_self_loops": add_self_loops}
+            self.options["variant"] = variant
+            if not sides.bipartite:
+                self.options["add_self_loops"] = add_self_loops
 
     @torch.inference_mode(False)
     def to(self, device: torch.device | str) -> "PreparedGraph":
@@ -78,14 +83,16 @@ class PreparedGraph:
 
     def __repr__(self) -> str:
         num_edges, heads = self.matrix.values.shape
-        return f"PreparedGraph(num_nodes={self.matrix.shape[0]}, {num_edges=}, {heads=})"
+        targets, sources = self.matrix.shape
+        num_nodes = targets if targets == sources else (sources, targets)
+        return f"PreparedGraph({num_nodes=}, {num_edges=}, {heads=})"
 
 
 class _Found(PreparedGraph):
     """What a layer prepared for itself, which may need a gradient."""
 
-    def __init__(self, matrix: SparseMatrix) -> None:
-        self.matrix, self.options = matrix, {}
+    def __init__(self, matrix: SparseMatrix, num_given_edges: int) -> None:
+        self.matrix, self.num_given_edges, self.options = matrix, num_given_edges, {}
 
 
 def prepare(
@@ -98,32 +105,30 @@ def prepare(
     cache: ContentCache,
 ) -> PreparedGraph:
     """A layer's graph. `x` belongs to the sources, and `num_targets` is None unless bipartite."""
-    if torch.jit.is_tracing():
-        raise ValueError(
-            "torch.jit.trace would fix the graph and ignore later ones. Use torch.compile or "
-            "torch.export."
-        )
-    shape = (x.shape[-2] if num_targets is None else num_targets, x.shape[-2])
+    sources = x.shape[-2]
+    sides = Sides(sources if num_targets is None else num_targets, sources, num_targets is not None)
+    shape = sides.shape
     if isinstance(edge_index, PreparedGraph):
         if edge_weight is not None or edge_serw is not None:
             raise ValueError("A PreparedGraph holds its own weights: pass none beside it.")
         _check_suits(edge_index, walks, shape, x.device)
         return edge_index
-    graph = builder.read_graph(edge_index, edge_weight, edge_serw, walks.flow)
+    graph = read_graph(edge_index, edge_weight, edge_serw, walks.flow)
     if inputs.is_matrix(edge_index):
         inputs.check_matrix_shape(edge_index, shape)
     check_same_device("edge_index", graph.edge_index.device, "x", x.device)
-    if num_targets is not None and graph.edge_serw is None:
-        raise ValueError(
-            "Walks are undefined between two sets of nodes, so a bipartite graph needs "
-            "'edge_serw'. Pass weights of shape [num_edges, heads], such as 1 / in-degree."
-        )
-    return _Found(builder.build_weights(graph, shape, walks, builder.weight_dtype(None, x), cache))
+    matrix = build_weights(graph, sides, walks, weight_dtype(None, x), cache)
+    return _Found(matrix, graph.edge_index.size(1))
 
 
 def _check_suits(
     graph: PreparedGraph, walks: Walks, shape: tuple[int, int], device: torch.device
 ) -> None:
+    if not isinstance(graph, _Found) and is_leaving_torch():
+        raise ValueError(
+            "ONNX and torch.jit.trace cannot hold a PreparedGraph. Pass the 'edge_index' and "
+            "'edge_serw' of serw_norm or SERWTransform as inputs."
+        )
     for name, theirs in graph.options.items():
         if theirs != (ours := getattr(walks, name)):
             raise ValueError(
@@ -136,4 +141,4 @@ def _check_suits(
             f"{list(shape)}. Prepare it with 'num_nodes' equal to the rows of 'x'."
         )
     check_same_device("edge_index", graph.matrix.device, "x", device)
-    builder.check_heads("edge_index", graph.matrix.heads, len(walks.lengths))
+    check_heads("edge_index", graph.matrix.heads, len(walks.lengths))

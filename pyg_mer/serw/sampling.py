@@ -14,11 +14,11 @@ from pyg_mer.sparse import inverse_power
 class SamplingCorrection(BaseTransform):
     """Rescales a mini-batch's `edge_serw` to make up for the edges that sampling left out.
 
-    Pass it as the `transform` of a `NeighborLoader` that has no `weight_attr`, `time_attr` or
-    `subgraph_type`. Each weight is divided by its edge's chance of being drawn, and a node always
-    gets its own loop at the true weight. The expected aggregation is then the full graph's. With
-    torch_sparse that needs a fan-out above 1 or `replace=True`, since a single draw never takes a
-    node's last edge.
+    Pass it as the `transform` of a `NeighborLoader` or `LinkNeighborLoader` that has no
+    `weight_attr`, `time_attr` or `subgraph_type`. Each weight is divided by its edge's chance of
+    being drawn, and a node always gets its own loop at the true weight. The expected aggregation is
+    then the full graph's. With torch_sparse that needs a fan-out above 1 or `replace=True`, since
+    a single draw never takes a node's last edge.
 
     It also takes the induced subgraphs of `RandomNodeLoader` and `ClusterLoader`, if the full
     graph has `data.n_id = torch.arange(data.num_nodes)`. There it restores the size of each
@@ -28,10 +28,18 @@ class SamplingCorrection(BaseTransform):
     Args:
         data: The full graph, after `SERWTransform`.
         attr_name: The name of the weights.
-        replace: The `replace` of the `NeighborLoader`.
+        replace: The `replace` of the loader.
+        is_sorted: The `is_sorted` of the loader.
     """
 
-    def __init__(self, data: Data, attr_name: str = "edge_serw", *, replace: bool = False) -> None:
+    def __init__(
+        self,
+        data: Data,
+        attr_name: str = "edge_serw",
+        *,
+        replace: bool = False,
+        is_sorted: bool = False,
+    ) -> None:
         if not isinstance(data, Data):
             raise TypeError(f"'data' must be a Data object, but is a {type(data).__name__}.")
         if attr_name not in data:
@@ -47,7 +55,10 @@ class SamplingCorrection(BaseTransform):
         # For each edge, how many follow it in its target's list. Only uneven draws need that.
         self.following: Tensor | None = None
         if not (replace or WITH_PYG_LIB):
-            self.following = self.degree.cumsum(0)[target] - 1 - index_sort(target)[1].argsort()
+            # The loader's sort is not stable, so it moves even edges that come sorted.
+            place = torch.arange(len(target), device=target.device)
+            place = place if is_sorted else index_sort(target)[1].argsort()
+            self.following = self.degree.cumsum(0)[target] - 1 - place
 
     def forward(self, batch: Data) -> Data:
         if "n_id" not in batch:
@@ -59,6 +70,7 @@ class SamplingCorrection(BaseTransform):
         nodes, between = batch.n_id.to(self.degree.device), source != target
         weights = batch[self.attr_name]
         if "e_id" in batch:
+            self._check_links(batch, nodes)
             draws = self._expected_draws(batch, nodes).to(weights)
             batch[self.attr_name] = weights * inverse_power(draws)[:, None]
             self._replace_loops(batch, nodes, between)
@@ -69,6 +81,26 @@ class SamplingCorrection(BaseTransform):
             batch[self.attr_name] = weights * scale[:, None]
         return batch
 
+    def _check_links(self, batch: Data, nodes: Tensor) -> None:
+        """By default a `LinkNeighborLoader` takes every edge as a positive, loops included."""
+        if "input_id" not in batch or "batch_size" in batch:  # Its seeds are nodes.
+            return
+        if "edge_label_index" in batch:
+            links = batch.edge_label_index
+        else:
+            links = torch.stack([batch.src_index, batch.dst_pos_index])
+        ids, edges = batch.input_id.to(nodes.device), self.data.edge_index
+        links = nodes[links[:, : len(ids)].to(nodes.device)]
+        if (
+            (links[0] == links[1]).any()
+            and ids.max() < edges.size(1)
+            and edges[:, ids].equal(links)
+        ):
+            raise ValueError(
+                "The loader takes the loops that SERWTransform added as links to predict. Pass it "
+                "the edges from before the transform as 'edge_label_index'."
+            )
+
     def _expected_draws(self, batch: Data, nodes: Tensor) -> Tensor:
         """How often the sampler takes each of the batch's edges, on average."""
         target = batch.edge_index[1].to(nodes.device)
@@ -77,7 +109,14 @@ class SamplingCorrection(BaseTransform):
             return drawn / degree
         # torch_sparse runs Floyd's sampling with a range that is one short. Of d edges it takes
         # each of the last k with chance (k - 1) / (d - 1), and any other with k / (d - 1).
-        late = self.following[batch.e_id.to(nodes.device)] < drawn
+        following = self.following[batch.e_id.to(nodes.device)]
+        # A node that got all its edges shows the order in which the loader keeps them.
+        if ((following.diff() != -1) & (target.diff() == 0) & (drawn == degree)[1:]).any():
+            raise ValueError(
+                "The loader keeps edges in another order than SamplingCorrection expects. Give "
+                "both the same 'is_sorted' and 'replace', and the loader no 'subgraph_type'."
+            )
+        late = following < drawn
         return ((drawn - late.double()) / (degree - 1)).where(drawn < degree, 1)
 
     def _replace_loops(self, batch: Data, nodes: Tensor, between: Tensor) -> None:

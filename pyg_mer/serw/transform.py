@@ -3,32 +3,33 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
-from pyg_mer.pyg import can_be_taken_apart, edge_attributes
+from pyg_mer.pyg import can_be_taken_apart
 from pyg_mer.serw import options
+from pyg_mer.serw.loops import store_looped
 from pyg_mer.serw.norm import serw_norm
 
 
 @functional_transform("serw")
 class SERWTransform(BaseTransform):
-    """Stores the weights of `serw_norm` in a graph as `edge_serw`, and appends missing loops.
+    """Stores the weights of `serw_norm` in a graph as `edge_serw`, and adds missing loops.
 
     Apply it after every transform that changes edges. It reads `edge_weight` if there is one,
-    and pads every edge attribute for the new loops. In a `HeteroData` it handles each relation
-    within one node type. The other arguments are those of `serw_norm`.
+    and pads every edge attribute for the new loops. Those follow the edges, except that a sorted
+    graph stays sorted. In a `HeteroData` every relation gets weights, and those within one node
+    type get loops. The other arguments are those of `serw_norm`.
 
     Args:
         attr_name: The name of the stored weights. It must contain "edge".
         fill_value: What new loops get in edge attributes: one number, or one for each name.
-            Floating-point attributes get 1 by default, and others need a value. Loops always get
-            1 in `edge_weight`.
+            Floating-point attributes get 1 by default, and others need a value. Data with a row
+            for each edge but no "edge" in their name, and `edge_label`, must be named here, with
+            None to leave them as they are. In `edge_weight` a loop gets its node's mean.
 
     Example:
         >>> data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
@@ -78,12 +79,11 @@ class SERWTransform(BaseTransform):
                     "The graph has no 'edge_index'. Apply SERWTransform first, and then "
                     f"ToSparseTensor(attr={self.attr_name!r})."
                 )
-            if not store.is_bipartite():
-                self._transform_store(store)
+            self._transform_store(store)
         return data
 
     def _transform_batch(self, batch: Batch) -> Batch:
-        """Loops go to the end of each graph, so that the batch can still be taken apart."""
+        """Each graph gets its own loops, so that the batch can still be taken apart."""
         for store in batch.edge_stores:
             if not can_be_taken_apart(batch, store):
                 raise ValueError(
@@ -97,41 +97,23 @@ class SERWTransform(BaseTransform):
         return out
 
     def _transform_store(self, store: EdgeStorage) -> None:
+        sizes = store.size()
+        if store.is_bipartite() and None in sizes:  # Nodes without an edge change no weight.
+            sizes = tuple(int(ids.max()) + 1 if len(ids) else 0 for ids in store.edge_index)
         edge_index, edge_serw = serw_norm(
             store.edge_index,
             store.get("edge_weight"),
-            store.size(0),
+            sizes if store.is_bipartite() else sizes[0],
             walk_lengths=self.walk_lengths,
             variant=self.variant,
             add_self_loops=self.add_self_loops,
             flow=self.flow,
             dtype=self.dtype,
         )
-        if num_loops := edge_index.size(1) - store.edge_index.size(1):
-            for key in edge_attributes(store):
-                if key != self.attr_name:
-                    store[key] = self._pad(key, store[key], num_loops)
-            store.edge_index = edge_index
-        store[self.attr_name] = edge_serw
-
-    def _pad(self, key: str, values: Any, count: int) -> Any:
-        fill = self.fill_value.get(key) if isinstance(self.fill_value, Mapping) else self.fill_value
-        if isinstance(values, np.ndarray):
-            floating = values.dtype.kind == "f"
+        if edge_index.size(1) == store.edge_index.size(1):
+            store[self.attr_name] = edge_serw
         else:
-            floating = isinstance(values, Tensor) and values.is_floating_point()
-        if key == "edge_weight" or (fill is None and floating):
-            fill = 1
-        if fill is None:
-            raise ValueError(
-                f"New self-loops need a value of '{key}', and none is right for every graph. "
-                f"Pass fill_value={{{key!r}: ...}}."
-            )
-        if isinstance(values, Tensor):
-            return torch.cat([values, values.new_full((count, *values.shape[1:]), fill)])
-        if isinstance(values, np.ndarray):
-            return np.concatenate([values, np.full((count, *values.shape[1:]), fill, values.dtype)])
-        return [*values, *[fill] * count]
+            store_looped(store, edge_index, self.attr_name, edge_serw, self.fill_value)
 
     def __repr__(self) -> str:
         # PyG compares this text to tell whether a processed data set is stale.

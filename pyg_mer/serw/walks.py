@@ -1,7 +1,12 @@
-"""The weights of sub-maximal entropy-rate random walks, in O(edges) a walk length."""
+"""The weights of sub-maximal entropy-rate random walks, in O(edges) a walk length.
 
+A walk that reaches a node with no way on stays there, so that every edge keeps a weight.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,99 +14,106 @@ from torch import Tensor
 from pyg_mer.linalg.eigenvector import log_leading_eigenvector
 from pyg_mer.sparse import SparseMatrix, inverse_power
 from pyg_mer.sparse.backends import differentiable_backend, needs_gradient
+from pyg_mer.sparse.backends.on_torch.walks import mirrored
 
 # The counts of this many lengths are held at once.
 _LENGTHS_AT_ONCE = 16
 
 
-def _at_lengths(
-    powers: Callable[..., Tensor], step: SparseMatrix, start: Tensor, lengths: Sequence[float]
-) -> Tensor:
-    """`[nodes, lengths]`, from a backend's function that takes a vector through several steps."""
-    longest, rows = int(max(lengths)), step.pattern.by_row
-    if longest < len(lengths) and list(lengths) == list(range(len(lengths))):
-        return powers(rows, step.values, start, len(lengths)).t().contiguous()
+def mean_weights(ends: Sequence[Tensor], weight: Tensor, num_nodes: int) -> Tensor:
+    """The mean positive weight of each node's edges in either direction, or 1 if it has none."""
+    weight = weight.double()
+    totals = counts = weight.new_zeros(num_nodes)
+    positive = weight.detach().sign()
+    for ids in ends:
+        totals, counts = totals.index_add(0, ids, weight), counts.index_add(0, ids, positive)
+    return (totals * inverse_power(counts)).where(counts > 0, 1)
+
+
+def _at_lengths(powers: Callable[[Tensor | None, int], Tensor], lengths: Sequence[float]) -> Tensor:
+    """`[nodes, lengths]`, from a function that takes counts through several steps."""
+    if list(lengths) == list(range(len(lengths))):
+        return powers(None, len(lengths))
     found: dict[float, Tensor] = {}
-    wanted = set(lengths)
+    wanted, longest, start = set(lengths), int(max(lengths)), None
     for first in range(0, longest + 1, _LENGTHS_AT_ONCE):
-        block = powers(rows, step.values, start, min(_LENGTHS_AT_ONCE, longest - first) + 1)
+        block = powers(start, min(_LENGTHS_AT_ONCE, longest - first) + 1).unbind(1)
         found |= {t: counts.clone() for t, counts in enumerate(block, first) if t in wanted}
         start = block[-1]
     return torch.stack([found[length] for length in lengths], dim=1)
 
 
-def log_walk_counts(adjacency: SparseMatrix, lengths: Sequence[float]) -> Tensor:
-    """`log(A^t 1)` for each length `t`, and its limit up to a constant a component for inf.
+class WalkGraph:
+    """The walks on a square float64 matrix. Each method gives `[entries, lengths]` weights.
 
-    Counts grow exponentially and at a different rate in each part of a graph, so no common scale
-    would suit them all.
+    `dead_ends` may be False if no row can be all zeros, which saves looking for such rows.
     """
-    powers = differentiable_backend(adjacency.values).log_powers
-    finite = [0 if length == math.inf else length for length in lengths]
-    logs = _at_lengths(powers, adjacency, adjacency.values.new_zeros(adjacency.shape[0]), finite)
-    if math.inf in lengths:
-        check_undirected(adjacency, "The maximal-entropy walk (length inf)")
-        if needs_gradient(adjacency.values):
+
+    def __init__(self, adjacency: SparseMatrix, dtype: torch.dtype, dead_ends: bool = True) -> None:
+        self.adjacency, self.dtype = adjacency, dtype
+        self.rows, self.weight = adjacency.pattern.by_row, adjacency.values
+        self.primitives: Any = differentiable_backend(self.weight)
+        self.stuck = (adjacency.row_sums() == 0).double() if dead_ends else None
+
+    def log_powers(self, start: Tensor | None, count: int) -> Tensor:
+        """`log c`, `log(A c)` and so on, from `log c`."""
+        return self.primitives.log_powers(self.rows, self.weight, self._log_stay, start, count)
+
+    @functools.cached_property
+    def _log_stay(self) -> Tensor | None:
+        """Staying weighs as much as a loop would, so that the unit of the weights still cancels."""
+        if self.stuck is None:
+            return None
+        ends = self.adjacency.pattern.row, self.rows.other
+        return mean_weights(ends, self.weight, self.rows.size).log()
+
+    def log_counts(self, lengths: Sequence[float]) -> Tensor:
+        """`log(A^t 1)` for each length `t`, and for inf its limit up to a constant a component.
+
+        Counts grow exponentially and at a different rate in each part of a graph, so no common
+        scale would suit them all.
+        """
+        finite = [0 if length == math.inf else length for length in lengths]
+        logs = _at_lengths(self.log_powers, finite)
+        if math.inf in lengths:
+            self.check_undirected("The maximal-entropy walk (length inf)")
+            if needs_gradient(self.weight):
+                raise ValueError(
+                    "The maximal-entropy walk (length inf) has no gradient to 'edge_weight'. "
+                    "Detach the weights, or use a finite length."
+                )
+            endless = [head for head, length in enumerate(lengths) if length == math.inf]
+            logs[:, endless] = log_leading_eigenvector(self.adjacency)[:, None]
+        return logs
+
+    def check_undirected(self, what: str) -> None:
+        if not torch.allclose(mirrored(self.rows, self.weight), self.weight, rtol=1e-6, atol=0):
             raise ValueError(
-                "The maximal-entropy walk (length inf) has no gradient to 'edge_weight'. "
-                "Detach the weights, or use a finite length."
+                f"{what} needs an undirected graph with equal weights in both directions. "
+                "Apply ToUndirected first."
             )
-        endless = [head for head, length in enumerate(lengths) if length == math.inf]
-        logs[:, endless] = log_leading_eigenvector(adjacency)[:, None]
-    return logs
+
+    def transitions(self, log_counts: Tensor) -> Tensor:
+        """`A[i, j] c[j]` divided by its row sums, for each column of `log c`."""
+        return self.primitives.transitions(self.rows, self.weight, log_counts, self.dtype)
+
+    def unnorm(self, lengths: Sequence[float]) -> Tensor:
+        return self.transitions(self.log_counts(lengths))
+
+    def sym(self, lengths: Sequence[float]) -> Tensor:
+        return self._normalised(lengths, symmetric=True)
+
+    def rw(self, lengths: Sequence[float]) -> Tensor:
+        return self._normalised(lengths, symmetric=False)
+
+    def _normalised(self, lengths: Sequence[float], symmetric: bool) -> Tensor:
+        """Walks on a normalised matrix, whose counts stay bounded and need no rescaling."""
+        rows, cols = self.rows, self.adjacency.pattern.by_col
+        step, back = self.primitives.normalised_steps(rows, cols, self.weight, symmetric)
+        powers = functools.partial(self.primitives.powers, rows, step, self.stuck)
+        counts = _at_lengths(powers, lengths)
+        # Walks against the direction of a column-stochastic matrix always count 1.
+        return self.primitives.normalised_maximum(rows, step, counts, back, symmetric, self.dtype)
 
 
-def log_step(adjacency: SparseMatrix, log_counts: Tensor) -> Tensor:
-    """`log(A c)` from `log c`."""
-    rows, values = adjacency.pattern.by_row, adjacency.values
-    return differentiable_backend(values).log_powers(rows, values, log_counts, 2)[1]
-
-
-def check_undirected(adjacency: SparseMatrix, what: str) -> None:
-    if not torch.allclose(adjacency.mirrored().values, adjacency.values, rtol=1e-6, atol=0):
-        raise ValueError(
-            f"{what} needs an undirected graph with equal weights in both directions. "
-            "Apply ToUndirected first."
-        )
-
-
-def transitions(adjacency: SparseMatrix, log_counts: Tensor, dtype: torch.dtype) -> Tensor:
-    """`A[i, j] c[j]` divided by its row sums, for each column of `log c`."""
-    rows, values = adjacency.pattern.by_row, adjacency.values
-    return differentiable_backend(values).transitions(rows, values, log_counts, dtype)
-
-
-def _unnorm(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
-    return transitions(adjacency, log_walk_counts(adjacency, lengths), dtype)
-
-
-def _normalised(
-    step: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype, counted_backward: bool
-) -> Tensor:
-    """Walks on a normalised matrix, whose counts stay bounded and need no rescaling."""
-    primitives = differentiable_backend(step.values)
-    counts = _at_lengths(primitives.powers, step, step.values.new_ones(step.shape[0]), lengths)
-    return primitives.normalised_maximum(
-        step.pattern.by_row, step.values, counts, step.mirrored().values, counted_backward, dtype
-    )
-
-
-def _sym(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
-    scale = inverse_power(adjacency.row_sums(), 0.5)
-    return _normalised(adjacency.scaled(scale, scale), lengths, dtype, counted_backward=True)
-
-
-def _rw(adjacency: SparseMatrix, lengths: Sequence[float], dtype: torch.dtype) -> Tensor:
-    step = adjacency.scaled(cols=inverse_power(adjacency.col_sums()))
-    # Walks against the direction of a column-stochastic matrix always count 1.
-    return _normalised(step, lengths, dtype, counted_backward=False)
-
-
-VARIANTS = {"unnorm": _unnorm, "sym": _sym, "rw": _rw}
-
-
-def walk_weights(
-    adjacency: SparseMatrix, lengths: Sequence[float], variant: str, dtype: torch.dtype
-) -> SparseMatrix:
-    """One head for each walk length, on the pattern of a float64 `adjacency`."""
-    return adjacency.with_values(VARIANTS[variant](adjacency, lengths, dtype))
+VARIANTS = {"unnorm": WalkGraph.unnorm, "sym": WalkGraph.sym, "rw": WalkGraph.rw}

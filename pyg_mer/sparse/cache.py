@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.backends import backend
+from pyg_mer.sparse.backends import backend, trainable
 
 Value = TypeVar("Value")
 
@@ -75,8 +75,7 @@ class ContentCache:
         if candidates and tensors:
             found = backend(tensors[0]).first_equal(tensors, [each.tensors for each in candidates])
         if found is None:
-            # What is built under inference mode could not be trained on later.
-            with torch.inference_mode(False):
+            with trainable():
                 copies = [
                     each.detach().clone(memory_format=torch.contiguous_format) for each in tensors
                 ]

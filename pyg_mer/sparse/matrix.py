@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_same_device
-from pyg_mer.sparse.backends import choice, differentiable_backend, needs_gradient
+from pyg_mer.limits import check_fits_index
+from pyg_mer.sparse.backends import choice, differentiable_backend, needs_gradient, trainable
+from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.on_numba.tiles import CACHED_BYTES
 from pyg_mer.sparse.backends.on_torch.structure import merge_repeats
 from pyg_mer.sparse.operators import product
 from pyg_mer.sparse.pattern import Pattern
@@ -55,22 +58,24 @@ class SparseMatrix:
         return self.shape if dim is None else self.shape[dim]
 
     def with_values(self, values: Tensor) -> "SparseMatrix":
-        return SparseMatrix(self.pattern, values)
+        return type(self)(self.pattern, values)
 
     def for_training(self) -> "SparseMatrix":
         """The same matrix with everything ready that a backward pass needs."""
-        return SparseMatrix(
-            self.pattern, self.values, self.pattern.sort_by_col(self.values.detach())
-        )
+        self.pattern.for_operators(transposed=True)
+        if self.values.is_cpu and self.values.nbytes <= CACHED_BYTES:  # Quick to read at random.
+            return self
+        by_col = self.pattern.sort_by_col(self.values.detach())
+        return SparseMatrix(self.pattern, self.values, by_col)
 
     def first_heads(self, heads: int) -> "SparseMatrix":
         if heads == self.heads:
             return self
-        if torch.compiler.is_compiling() or self.values.requires_grad:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_gradient(self.values):
             return self.with_values(self.values[:, :heads])
         if heads not in self._first_heads:  # A copy, as reading a few heads among many is slow.
-            with torch.inference_mode(False):
-                both = (self.values, self.values_by_col)
+            with trainable():
+                both = (self.values.detach(), self.values_by_col)
                 copies = (each if each is None else each[:, :heads].contiguous() for each in both)
                 self._first_heads[heads] = SparseMatrix(self.pattern, *copies)  # type: ignore[arg-type]
         return self._first_heads[heads]
@@ -88,10 +93,14 @@ class SparseMatrix:
         pattern = Pattern((self.shape[1], self.shape[0]), self.pattern.by_col)
         return SparseMatrix(pattern, pattern.sort(self.values))
 
-    def mirrored(self) -> "SparseMatrix":
-        """The transpose on this pattern alone. Repeated entries share theirs in proportion."""
-        axes = self.pattern.by_row, self.pattern.by_col
-        return self.with_values(differentiable_backend(self.values).mirrored(*axes, self.values))
+    def on_both_sides(self) -> "SparseMatrix":
+        """`[[0, A], [A^T, 0]]`, whose first entries are those of `A` in their order."""
+        rows, cols, size = self.pattern.by_row, self.pattern.by_col, sum(self.shape)
+        check_fits_index(size, 2 * rows.other.size(0))
+        ptr = torch.cat([rows.ptr, cols.ptr[1:] + rows.other.size(0)])
+        both = Compressed(ptr, torch.cat([rows.other + rows.size, cols.other]))
+        values = torch.cat([self.values, self.pattern.sort_by_col(self.values)])
+        return SparseMatrix(Pattern((size, size), both), values)
 
     def scaled(self, rows: Tensor | None = None, cols: Tensor | None = None) -> "SparseMatrix":
         """`diag(rows) @ self @ diag(cols)`, for a single head."""
@@ -99,11 +108,11 @@ class SparseMatrix:
         return self.with_values(primitives.scaled(self.pattern.by_row, self.values, rows, cols))
 
     def row_sums(self) -> Tensor:
-        return self @ self.values.new_ones(self.shape[1], *self.values.shape[1:])
+        return differentiable_backend(self.values).row_sums(self.pattern.by_row, self.values)
 
     def col_sums(self) -> Tensor:
-        ones = self.values.new_ones(self.shape[0], *self.values.shape[1:])
-        return self.multiply(ones, transpose=True)
+        axes = self.pattern.by_row, self.pattern.by_col
+        return differentiable_backend(self.values).col_sums(*axes, self.values)
 
     def to(self, device: torch.device | str) -> "SparseMatrix":
         return SparseMatrix(self.pattern.to(device), self.values.to(device))
@@ -124,13 +133,10 @@ class SparseMatrix:
             width = operand.size(1)
             if add.dtype != dense.dtype or add.shape not in ((width,), (rows, width)):
                 return self.multiply(dense, transpose=transpose) + add
-        backward = transpose or torch.compiler.is_compiling()
-        backward = backward or needs_gradient(dense, self.values)
-        by_col = self.pattern.by_col if backward else (None, None, None)
+        structure = self.pattern.for_operators(transpose or needs_gradient(dense, self.values))
         out = product(
-            operand, self.values, self.values_by_col, add, *self.pattern.by_row[:2], *by_col,
-            transpose, choice.kernel,
-        )  # fmt: skip
+            operand, self.values, self.values_by_col, add, *structure, transpose, choice.kernel
+        )
         return out if dense.dim() == 2 else out.view(rows, *dense.shape[1:])
 
     __matmul__ = multiply

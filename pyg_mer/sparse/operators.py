@@ -1,7 +1,6 @@
 """The backends' primitives as operators that are differentiable to any order.
 
-The structure of a matrix travels as five tensors: `ptr` and `other` by row, then `ptr`, `other`
-and `order` by column. The last three may be None where no gradient is needed.
+A pattern travels as the five tensors of `Pattern.for_operators`.
 """
 
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.backends import backend
+from pyg_mer.sparse.backends import backend, needs_gradient
 from pyg_mer.sparse.backends.compressed import Compressed
 
 
@@ -18,18 +17,22 @@ class Operator:
     """A function with its gradient, which stays whole under `torch.compile` and `torch.export`.
 
     Outside those it skips the dispatch of a custom operator, which a small graph would notice.
+    Gradients can reach the first four arguments.
     """
 
     def __init__(
         self,
-        forward: Callable[..., Tensor],
-        fake: Callable[..., Tensor],
-        save: Callable[..., None],
-        backward: Callable[..., tuple[Tensor | None, ...]],
+        forward: Callable[..., Any],
+        fake: Callable[..., Any],
+        save: Callable[..., None] | None = None,
+        backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
     ) -> None:
         name = forward.__name__.lstrip("_")
         self.registered = torch.library.custom_op(f"pyg_mer::{name}", forward, mutates_args=())
         self.registered.register_fake(fake)
+        self.forward = self.eager = forward
+        if save is None or backward is None:
+            return
         self.registered.register_autograd(backward, setup_context=save)
 
         def run(ctx: Any, *inputs: Any) -> Tensor:
@@ -41,10 +44,12 @@ class Operator:
         function: Any = type(name, (torch.autograd.Function,), methods)
         self.eager = function.apply
 
-    def __call__(self, first: Tensor, *rest: Any) -> Tensor:
+    def __call__(self, first: Tensor, *rest: Any) -> Any:
         # A compiler traces backward passes on subclasses of Tensor.
-        plain = not torch.compiler.is_compiling() and type(first) in (Tensor, torch.nn.Parameter)
-        return (self.eager if plain else self.registered)(first, *rest)
+        if torch.compiler.is_compiling() or type(first) not in (Tensor, torch.nn.Parameter):
+            return self.registered(first, *rest)
+        watched = needs_gradient(first, *[each for each in rest[:3] if isinstance(each, Tensor)])
+        return (self.eager if watched else self.forward)(first, *rest)
 
 
 def precision(tensor: Tensor) -> torch.dtype:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.limits import check_fits_index
-from pyg_mer.sparse.backends import backend, differentiable_backend
+from pyg_mer.sparse.backends import backend, differentiable_backend, trainable
 from pyg_mer.sparse.backends.compressed import Compressed
 
 
@@ -33,7 +33,7 @@ class Pattern:
 
     @torch.compiler.disable
     def _transpose(self) -> Compressed:
-        with torch.inference_mode(False):  # Later training steps may reuse the result.
+        with trainable():
             return backend(self.col).transpose(self.by_row, self.shape[1])
 
     @property
@@ -60,6 +60,20 @@ class Pattern:
     def sort_by_col(self, values: Tensor) -> Tensor:
         """Moves the rows of `values` from the sorted order to that of `by_col`."""
         return _permuted(values, self.by_col.order, back=False)
+
+    def for_operators(self, transposed: bool) -> tuple[Tensor | None, ...]:
+        """`ptr` and `other` by row, then the structure by column, or three Nones if unneeded."""
+        by_col = self.by_col if transposed or torch.compiler.is_compiling() else (None, None, None)
+        return self.by_row.ptr, self.by_row.other, *by_col
+
+    def copied_tensors(self) -> list[Tensor]:
+        """The six tensors as results of an operator, which a compiler may overwrite."""
+        in_place = torch.arange(self.col.size(0), dtype=torch.int32, device=self.col.device)
+        return [in_place if part is None else part.clone() for part in (*self.by_row, *self.by_col)]
+
+    @classmethod
+    def from_tensors(cls, shape: tuple[int, int], parts: list[Tensor]) -> "Pattern":
+        return cls(shape, Compressed(*parts[:3]), Compressed(*parts[3:6]))
 
     def to(self, device: torch.device | str) -> "Pattern":
         def moved(axis: Compressed) -> Compressed:

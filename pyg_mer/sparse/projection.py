@@ -1,22 +1,34 @@
 """The linear map of a layer, for features that may be sparse."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
 
+from pyg_mer.inputs import check_dtype, check_width
+from pyg_mer.limits import check_fits_memory, check_layer_fits
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dense_products import linear
-from pyg_mer.sparse.features import Features, without_zeros
+from pyg_mer.sparse.features import Features, as_features, without_zeros
+from pyg_mer.sparse.unsorted import is_exporting
 
 
 def project(x: Features, weight: Tensor, cache: ContentCache) -> Tensor:
     """`x @ weight.T`, at a cost that follows the non-zeros of `x` if they are few."""
-    if x.size(-1) != weight.size(1):
-        raise ValueError(
-            f"'x' has {x.size(-1)} features but the layer takes {weight.size(1)}. "
-            "Set 'in_channels' to match, or to -1."
+    check_width("x", x, weight.size(1), "in_channels")
+    features = as_features(x, cache)
+    if not is_exporting():
+        check_fits_memory(
+            features.shape[-2] * weight.size(0) * weight.itemsize,
+            weight.device,
+            "'heads' times 'out_channels' is too wide for the rows of 'x'",
+            "Use a narrower layer, or mini-batches.",
         )
-    features = without_zeros(x, cache) if x.dtype == weight.dtype else x
+    if features.dtype == weight.dtype:
+        features = without_zeros(features, cache)
+    elif isinstance(features, Tensor):
+        check_dtype("x", features, weight.dtype)
     if isinstance(features, Tensor):
         return linear(features, weight)
     out, device = features @ weight.t(), weight.device.type
@@ -31,5 +43,21 @@ class Projection(Linear):
         super().__init__(in_channels, out_channels, bias=False, weight_initializer="glorot")
         self._cache = ContentCache()
 
+    @classmethod
+    def adopt(cls, linear: Any) -> None:
+        """Turns PyG's `Linear` without a bias into one of these, in place."""
+        if type(linear) is Linear and linear.bias is None:
+            linear.__class__ = cls
+            linear._cache = ContentCache()
+
+    def initialize_parameters(self, module: torch.nn.Module, inputs: tuple[Features]) -> None:
+        check_layer_fits(inputs[0].size(-1), self.out_channels, 1)
+        super().initialize_parameters(module, inputs)
+
     def forward(self, x: Features) -> Tensor:
         return project(x, self.weight, self._cache)
+
+
+def mean_of_heads(x: Tensor, heads: int) -> Tensor:
+    """From `[..., heads * channels]` to `[..., channels]`."""
+    return x.unflatten(-1, (heads, -1)).mean(-2)

@@ -9,6 +9,6 @@ from pyg_mer.serw import builder
 def derivations(monkeypatch):
     """A list that grows by one each time that a layer derives walk weights."""
     gc.collect()  # Layers of earlier tests would share what they hold.
-    calls, derive = [], builder.walk_weights
-    monkeypatch.setattr(builder, "walk_weights", lambda *args: calls.append(1) or derive(*args))
+    calls, derive = [], builder.WalkGraph
+    monkeypatch.setattr(builder, "WalkGraph", lambda *a, **k: calls.append(1) or derive(*a, **k))
     return calls

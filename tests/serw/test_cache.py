@@ -33,7 +33,7 @@ def test_layers_with_other_options_do_not_share():
     index, _ = random_graph("directed")
     convs = layer(heads=1), layer(), layer(variant="sym"), layer(add_self_loops=False)
     for conv in convs:
-        matrices = walk_matrices(index, None, 12, conv.heads, conv.variant, conv.add_self_loops)
+        matrices = walk_matrices(index, None, 12, conv.heads, conv.variant, conv.self_loops)
         assert_close(conv(X, index), layer_output(conv, X, matrices))
 
 

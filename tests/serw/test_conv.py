@@ -4,9 +4,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.nn import GATConv
 
-from pyg_mer import SERWConv, serw_norm
-from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
-from tests.serw.oracle import VARIANTS, layer_output, walk_matrices
+from pyg_mer import PreparedGraph, SERWConv, serw_norm
+from tests.graphs import FORMATS, KINDS, as_stored, dense_adjacency, in_format, random_graph
+from tests.serw.oracle import VARIANTS, bipartite_matrices, layer_output, walk_matrices
 
 pytestmark = pytest.mark.usefixtures("kernel")
 
@@ -36,7 +36,7 @@ def features(*shape, device="cpu"):
 def test_output_equals_the_dense_oracle(kind, variant, options, device):
     index, weight = random_graph(kind, device=device)
     conv, x = layer(device, variant=variant, **options), features(12, device=device)
-    matrices = walk_matrices(index, weight, 12, 3, variant, conv.add_self_loops)
+    matrices = walk_matrices(index, weight, 12, 3, variant, conv.self_loops)
     assert_close(conv(x, index, weight).cpu(), layer_output(conv, x, matrices))
 
 
@@ -44,10 +44,11 @@ def test_output_equals_the_dense_oracle(kind, variant, options, device):
 def test_every_format_gives_the_same_output(name, device):
     index, weight = random_graph("duplicated", device=device)
     conv, x = layer(device), features(12, device=device)
-    expected = conv(x, index, weight)
-    assert_close(conv(x, *in_format(name, index, weight, 12)), expected)
-    assert_close(conv(x, *in_format(name, index, None, 12)), conv(x, index))
+    for given in (weight, None):
+        expected = conv(x, *as_stored(name, index, given))
+        assert_close(conv(x, *in_format(name, index, given, 12)), expected)
 
+    expected = conv(x, index, weight)
     graph, beside = in_format(name, *serw_norm(index, weight, 12, heads=5), 12)
     assert_close(conv(x, graph, edge_serw=beside), expected)
 
@@ -58,7 +59,8 @@ def test_every_format_gives_the_same_output(name, device):
 def test_fused_and_message_paths_agree_in_values_and_gradients(kind, flow, given, device):
     index, weight = random_graph(kind, device=device)
     if given == "edge_serw":
-        weight = torch.randn(len(weight), 4, dtype=torch.float64, device=device)
+        index = serw_norm(index, num_nodes=12, heads=1)[0] if kind == "loops" else index
+        weight = torch.randn(index.size(1), 4, dtype=torch.float64, device=device)
     conv = layer(device, dropout=0.4, feature_dropout=0.2, flow=flow)
     inputs = (features(2, 12, device=device).requires_grad_(), weight.requires_grad_())
     results = []
@@ -139,7 +141,7 @@ def test_sparse_features_and_lazy_width(layout, device):
 
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 @pytest.mark.parametrize("fuse", [True, False])
-def test_bipartite_graphs_need_given_weights(flow, fuse):
+def test_a_bipartite_graph_with_given_weights(flow, fuse):
     index, edge_serw = torch.tensor([[0, 4, 4], [1, 1, 0]]), torch.rand(3, 2)
     source, target = torch.randn(5, 4), torch.randn(2, 3)
     conv = SERWConv((4, 3), 1, heads=2, residual=True, flow=flow)
@@ -150,8 +152,34 @@ def test_bipartite_graphs_need_given_weights(flow, fuse):
     out = conv((source, target)[::order], index, edge_serw=edge_serw)
     assert_close(out, spread + conv.res(target))
     assert_close(conv((source, None)[::order], index, None, edge_serw, (5, 2)[::order]), spread)
-    with pytest.raises(ValueError, match="bipartite graph needs 'edge_serw'"):
-        conv((source, target)[::order], index)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("targets", [5, 9])
+def test_walks_alternate_between_two_sets_of_nodes(variant, flow, targets, device):
+    index = torch.stack([torch.randint(8, (20,)), torch.randint(targets - 1, (20,))]).to(device)
+    weight = torch.rand(20, dtype=torch.float64, device=device)
+    conv, pair = layer(device, variant=variant, flow=flow), (9, targets)
+    x = [features(size, device=device) for size in pair]
+    expected = layer_output(conv, x[0], bipartite_matrices(index, weight, *pair, 3, variant))
+    if flow == "target_to_source":
+        index, x, pair = index.flip(0), x[::-1], pair[::-1]
+    options = {"heads": 3, "variant": variant, "flow": flow}
+    same, edge_serw = serw_norm(index, weight, pair, **options)
+    assert torch.equal(same, index)
+    prepared = PreparedGraph(index, weight, pair, **options)
+    for graph in (index, weight), (index, None, edge_serw), (prepared,):
+        assert_close(conv(x, *graph).cpu(), expected)
+
+
+def test_gradients_reach_the_weights_of_a_bipartite_matrix():
+    conv, x = layer(), (features(3), features(2))
+    index, weight = torch.tensor([[0, 0, 1, 1], [0, 2, 1, 2]]), torch.rand(4, dtype=torch.float64)
+    matrix = torch.sparse_coo_tensor(index, weight, (2, 3))
+    assert_close(conv(x, matrix), conv(x, index.flip(0), weight))
+    assert_close(conv(x, PreparedGraph(matrix, heads=3)), conv(x, matrix))
+    assert torch.autograd.gradcheck(lambda w: conv(x, index.flip(0), w), weight.requires_grad_())
 
 
 def test_dropout_drops_weights_without_bias_and_only_in_training(device):
@@ -187,6 +215,8 @@ PATH = torch.tensor([[0, 1], [1, 2]])
         ((PATH, torch.tensor([1.0, -1.0])), ValueError, "non-negative"),
         ((PATH, torch.tensor([1.0, torch.nan])), ValueError, "finite"),
         ((PATH, torch.ones(2, 3)), ValueError, "as 'edge_serw'"),
+        ((PATH, None, torch.full((2, 3), torch.nan)), ValueError, "'edge_serw' holds NaN"),
+        ((PATH, None, torch.full((2, 3), torch.inf, requires_grad=True)), ValueError, "infinite"),
         ((PATH, None, torch.ones(2)), ValueError, r"\[num_edges, heads\]"),
         ((PATH, None, torch.ones(2, 1)), ValueError, "1 heads, but 3"),
         ((PATH, None, torch.ones(5, 3)), ValueError, "5 rows but 'edge_index' has 2"),
@@ -207,3 +237,14 @@ def test_bad_input_is_refused(arguments, error, message):
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=f"'{next(iter(options))}'"):
         layer(**options)
+
+
+def test_features_of_another_dtype_are_named():
+    with pytest.raises(TypeError, match=r"'x' is torch.float32 but the layer is torch.float64"):
+        layer()(torch.randn(3, 4), PATH)
+
+
+@pytest.mark.parametrize("name", ["edge_dim", "negative_slope", "fill_value"])
+def test_arguments_of_attention_point_to_gatconv(name):
+    with pytest.raises(TypeError, match=f"'{name}'. pyg_mer.GATConv"):
+        layer(**{name: 1})

@@ -126,3 +126,32 @@ def test_stored_parameters_keep_their_names_and_shapes():
         "convs.1.lin.weight": (14, 6),
         "convs.1.res.weight": (7, 6),
     }
+
+
+def test_edge_features_where_gat_takes_them_are_refused():
+    x, (index, _) = torch.randn(12, 4), random_graph("directed")
+    with pytest.raises(TypeError, match=r"edge_serw=.*GATConv"):
+        MERGCN(4, 8, 2, 3)(x, index, None, torch.rand(index.size(1), 16))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_dense_words_are_multiplied_sparsely_and_never_stale(dtype):
+    x, index = (torch.rand(40, 200) < 0.05).to(dtype), torch.randint(40, (2, 99))
+    model, reference = (MERGCN(200, 8, 2, 3, kernel=name).to(dtype) for name in ("auto", "torch"))
+    reference.load_state_dict(model.state_dict())
+    for _ in range(2):
+        with torch.profiler.profile(record_shapes=True) as profile:
+            out = model(x, index)
+        assert not any(
+            e.input_shapes[:1] == [[40, 200]] for e in profile.events() if "mm" in e.name
+        )
+        expected = reference(x, index)
+        assert_close(out, expected)
+        assert_close(
+            *(
+                torch.autograd.grad(y.sum(), m.parameters())
+                for y, m in ((out, model), (expected, reference))
+            )
+        )
+        x.numpy()[:, 199] += 2
+    assert torch.autograd.grad(model(x.requires_grad_(), index).sum(), x)[0].count_nonzero() > 4000

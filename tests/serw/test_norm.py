@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import to_undirected
 
 from pyg_mer import entropy_rate, serw_norm
-from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
+from tests.graphs import FORMATS, KINDS, as_stored, dense_adjacency, in_format, random_graph
 from tests.serw.oracle import VARIANTS, walk_matrices, walk_matrix
 
 pytestmark = pytest.mark.usefixtures("kernel")
@@ -50,6 +50,30 @@ def test_weights_equal_the_dense_oracle(kind, variant, loops, weights, device):
     )
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("loops", [True, False])
+@pytest.mark.parametrize("unit", [1e-12, 1e9])
+def test_the_unit_of_the_weights_changes_nothing(kind, variant, loops, unit, device):
+    index, weight = random_graph(kind, num_edges=16, device=device)
+    options = {"heads": 6, "variant": variant, "add_self_loops": loops}
+    assert_close(*(serw_norm(index, each, **options)[1] for each in (weight, weight * unit)))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_edge_of_an_acyclic_graph_keeps_a_weight(variant, device):
+    index, weight = random_graph("directed", 40, 120, device=device)
+    forward = index[0] < index[1]
+    options = {"walk_lengths": [0, 1, 7, 40], "variant": variant, "add_self_loops": False}
+    assert (serw_norm(index[:, forward], weight[forward], **options)[1] > 0).all()
+
+
+def test_a_new_loop_weighs_the_mean_of_its_nodes_edges():
+    index, weight = torch.tensor([[1, 2, 0, 3], [0, 0, 1, 0]]), torch.tensor([2.0, 7, 3, 0])
+    edges, out = serw_norm(index, weight, heads=1, variant="unnorm")
+    assert_close(out[edges[1] == 0, 0], torch.tensor([2.0, 7, 0, 4]) / 13)
+
+
 def test_figure_4_1():
     index = torch.tensor([[0, 0, 0, 1, 1, 1, 2, 2, 3], [1, 2, 3, 4, 5, 6, 7, 8, 9]])
     _, out = serw_norm(
@@ -62,7 +86,7 @@ def test_figure_4_1():
 def test_every_format_gives_the_same_weights(name):
     index, weight = random_graph("duplicated")
     out = serw_norm(*in_format(name, index, weight, 12), 12, heads=3)
-    assert_close(dense_adjacency(*out, 12), walk_matrices(index, weight, 12, 3))
+    assert_close(dense_adjacency(*out, 12), walk_matrices(*as_stored(name, index, weight), 12, 3))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

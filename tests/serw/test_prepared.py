@@ -6,12 +6,12 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
-from tests.graphs import FORMATS, in_format, random_graph
+from tests.graphs import FORMATS, as_stored, in_format, random_graph
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_it_equals_the_plain_graph_and_owns_its_copies(name, device):
-    index, weight = random_graph("duplicated", device=device)
+    index, weight = as_stored(name, *random_graph("duplicated", device=device))
     conv, x = SERWConv(4, 2, heads=3).to(device), torch.randn(12, 4, device=device)
     expected = conv(x, index, weight)
     looped, edge_serw = serw_norm(index, weight, heads=4)

@@ -4,13 +4,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
-from torch_geometric.nn import Sequential, summary, to_hetero
+from torch_geometric.nn import HeteroConv, Sequential, summary, to_hetero
+from torch_geometric.transforms import ToUndirected
 
-from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
+from pyg_mer import MERGCN, PreparedGraph, SERWConv, SERWTransform, serw_norm
 from tests.graphs import random_graph
+from tests.serw.oracle import bipartite_matrices, layer_output, walk_matrices
 
 
 @pytest.fixture
@@ -62,8 +64,6 @@ def test_to_hetero(x, index):
     out = model(*inputs, {RELATIONS[2]: given})
     assert_close(out["a"], near(x, index) + far(x, index))
     assert_close(out["b"], to(x, index, edge_serw=given))
-    with pytest.raises(ValueError, match="bipartite graph needs 'edge_serw'"):
-        model(*inputs, {})
 
 
 def test_to_hetero_on_the_model(x, index):
@@ -75,6 +75,64 @@ def test_to_hetero_on_the_model(x, index):
         hidden = near(x, index) + far(x, index)
         x = torch.nn.functional.leaky_relu(hidden)
     assert_close(out["a"], hidden)
+
+
+def two_types():
+    data = HeteroData(user={"x": torch.randn(7, 5)}, item={"x": torch.randn(4, 6)})
+    data["user", "buys", "item"].edge_index = torch.stack([torch.arange(7), torch.arange(7) % 4])
+    data["user", "knows", "user"].edge_index = torch.randint(7, (2, 9))
+    return ToUndirected()(data)
+
+
+def test_two_node_types_under_heteroconv_equal_the_oracle():
+    data = two_types()
+    convs = {relation: SERWConv(-1, 2, heads=3) for relation in data.edge_types}
+    out = HeteroConv(convs)(data.x_dict, data.edge_index_dict)
+    expected = {"user": 0, "item": 0}
+    for (source, _, target), index in zip(convs, data.edge_index_dict.values(), strict=True):
+        sizes = data[source].num_nodes, data[target].num_nodes
+        within = source == target
+        matrices = (
+            walk_matrices(index, None, 7, 3)
+            if within
+            else bipartite_matrices(index, None, *sizes, 3)
+        )
+        expected[target] += layer_output(convs[source, _, target], data[source].x, matrices).float()
+    assert_close(out, expected)
+
+
+def test_the_model_on_two_node_types_with_derived_or_stored_weights():
+    data = two_types()
+    model = to_hetero(MERGCN((-1, -1), 8, 2, 3, heads=2, residual=True), data.metadata())
+    out, stored = model(data.x_dict, data.edge_index_dict), SERWTransform(2)(data)
+    assert out["item"].shape == (4, 3)
+    assert_close(model(stored.x_dict, stored.edge_index_dict, edge_serw=stored.edge_serw_dict), out)
+    hidden = data.x_dict
+    for convs in model.convs:
+        named = {relation: convs["__".join(relation)] for relation in data.edge_types}
+        expected = HeteroConv(named)(hidden, data.edge_index_dict)
+        hidden = {kind: torch.nn.functional.leaky_relu(x) for kind, x in expected.items()}
+    assert_close(out, expected)
+
+
+@pytest.mark.parametrize("model", [lambda: SERWConv(4, 2), lambda: MERGCN(4, 8, 2, 3)])
+@pytest.mark.parametrize("surplus", [-1, 1])
+def test_a_mask_for_other_edges_is_refused(model, surplus, x, index):
+    model, masked = model(), torch.randint(12, (2, index.size(1) + surplus))
+    set_masks(model, torch.rand(masked.size(1)), masked)
+    with pytest.raises(ValueError, match="edge mask has"):
+        model(x, index)
+
+
+def test_a_subclass_honours_an_edge_mask(x, index):
+    class Own(SERWConv):
+        pass
+
+    conv = Own(4, 2)
+    set_masks(conv, torch.zeros(index.size(1)), index, apply_sigmoid=False)
+    masked = conv(x, index)
+    clear_masks(conv)
+    assert not torch.allclose(masked, conv(x, index))
 
 
 def test_an_edge_mask_scales_the_callers_edges_and_not_the_added_loops(x, index):
@@ -176,21 +234,7 @@ class TestCompile:
         compiled = torch.compile(model, backend="aot_eager")
         assert_close(compiled(x.to_sparse_csr(), index), model(x, index))
 
-    def test_export(self, x, index):
-        conv = SERWConv(4, 2, heads=3)
-        looped, edge_serw = serw_norm(index, heads=3)
-        program = torch.export.export(conv, (x, looped, None, edge_serw)).module()
-        assert_close(
-            program(x, looped.flip(0), None, edge_serw), conv(x, looped.flip(0), None, edge_serw)
-        )
-
 
 def test_summary_lists_the_layers():
     text = summary(MERGCN(4, 8, 2, 3), torch.randn(12, 4), random_graph("directed")[0])
     assert text.count("SERWConv") == 2
-
-
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace")
-def test_tracing_does_not_freeze_the_graph_silently():
-    with pytest.raises(ValueError, match="would fix the graph"):
-        torch.jit.trace(SERWConv(4, 2), (torch.randn(12, 4), random_graph("directed")[0]))

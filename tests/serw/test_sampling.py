@@ -2,9 +2,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.loader import ClusterData, ClusterLoader, NeighborLoader, RandomNodeLoader
+from torch_geometric.loader import (
+    ClusterData,
+    ClusterLoader,
+    LinkNeighborLoader,
+    NeighborLoader,
+    RandomNodeLoader,
+)
 from torch_geometric.transforms import ToUndirected
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
+from torch_geometric.utils import remove_self_loops
 
 from pyg_mer import MERGCN, SamplingCorrection, SERWConv, SERWTransform
 from tests.graphs import dense_adjacency, random_graph
@@ -37,13 +44,29 @@ def test_full_fan_out_is_exact(data):
 
 
 @needs_sampler
-@pytest.mark.parametrize(("fan_out", "replace"), [(2, False), (4, False), (1, True), (3, True)])
-def test_the_correction_makes_sampled_aggregation_unbiased(data, fan_out, replace):
-    conv, correct = SERWConv(4, 1, heads=2), SamplingCorrection(data, replace=replace)
+@pytest.mark.parametrize(
+    ("fan_out", "replace", "is_sorted"),
+    [
+        (2, False, None),
+        (4, False, None),
+        (1, True, None),
+        (3, True, None),
+        (2, False, True),
+        (2, False, False),
+    ],
+)
+def test_the_correction_makes_sampled_aggregation_unbiased(data, fan_out, replace, is_sorted):
+    # The sort of a loader that is not told so moves the edges of a sorted graph.
+    data = data if is_sorted is None else data.sort(sort_by_row=False)
+    options = {"replace": replace, "is_sorted": bool(is_sorted)}
+    conv, correct = (
+        SERWConv(4, 1, heads=2, add_self_loops=False),
+        SamplingCorrection(data, **options),
+    )
     data.x = data.x.abs()
     conv.lin.weight.data.abs_()
     exact = conv(data.x, data.edge_index, edge_serw=data.edge_serw)
-    loader = NeighborLoader(data, [fan_out], batch_size=30, replace=replace)
+    loader = NeighborLoader(data, [fan_out], batch_size=30, **options)
     batches = [loader.collate_fn(list(range(30))) for _ in range(400)]
 
     def errors_in_standard_errors(batches):
@@ -52,6 +75,41 @@ def test_the_correction_makes_sampled_aggregation_unbiased(data, fan_out, replac
 
     assert errors_in_standard_errors(map(correct, batches)).max() < 4.5
     assert errors_in_standard_errors(batches).max() > 10
+
+
+@pytest.mark.skipif(WITH_PYG_LIB or not WITH_TORCH_SPARSE, reason="about torch_sparse's sampler")
+def test_torch_sparse_still_never_draws_the_last_edge_alone():
+    """If this fails, its sampler has been mended, and the correction must stop making up for it."""
+    star = Data(edge_index=torch.tensor([[1, 2, 3], [0, 0, 0]]), num_nodes=4)
+    loader = NeighborLoader(star, [1], is_sorted=True)
+    assert {int(loader.collate_fn([0]).e_id) for _ in range(100)} == {0, 1}
+
+
+@pytest.mark.skipif(WITH_PYG_LIB or not WITH_TORCH_SPARSE, reason="about torch_sparse's sampler")
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_loader_with_another_order_is_refused(data, is_sorted):
+    data = data.sort(sort_by_row=False)
+    correct = SamplingCorrection(data, is_sorted=not is_sorted)
+    with pytest.raises(ValueError, match="same 'is_sorted'"):
+        list(NeighborLoader(data, [8], batch_size=30, is_sorted=is_sorted, transform=correct))
+
+
+@needs_sampler
+def test_a_sample_without_the_correction_is_refused(data):
+    batch = next(iter(NeighborLoader(data, [2], batch_size=30)))
+    with pytest.raises(ValueError, match=r"transform=SamplingCorrection\(data\)"):
+        MERGCN(4, 8, 2, 3)(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
+
+
+@needs_sampler
+@pytest.mark.parametrize("negatives", [None, "binary", "triplet"])
+def test_the_new_loops_are_never_links_to_predict(data, negatives):
+    options = {"batch_size": 16, "neg_sampling": negatives, "transform": SamplingCorrection(data)}
+    with pytest.raises(ValueError, match="'edge_label_index'"):
+        list(LinkNeighborLoader(data, [3], **options))
+    links = remove_self_loops(data.edge_index)[0]
+    for batch in LinkNeighborLoader(data, [3], edge_label_index=links, **options):
+        assert SERWConv(4, 2)(batch.x, batch.edge_index, edge_serw=batch.edge_serw).isfinite().all()
 
 
 @needs_sampler

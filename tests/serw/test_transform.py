@@ -7,10 +7,11 @@ import torch_geometric.transforms as T
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.typing import WITH_TORCH_SPARSE
+from torch_geometric.utils import dropout_edge, sort_edge_index
 
-from pyg_mer import SERWConv, SERWTransform
+from pyg_mer import PreparedGraph, SERWConv, SERWTransform
 from tests.graphs import dense_adjacency, random_graph
-from tests.serw.oracle import walk_matrices
+from tests.serw.oracle import bipartite_matrices, mean_weights, walk_matrices
 
 
 def graph(kind="undirected", seed=0, **attributes):
@@ -43,15 +44,70 @@ def test_every_edge_attribute_is_padded_and_labels_are_not():
     data.edge_type, data.edge_name = torch.zeros(edges, dtype=torch.long), ["road"] * edges
     data.edge_label, data.edge_label_index = torch.ones(edges), data.edge_index
     with pytest.raises(ValueError, match=r"fill_value=\{'edge_(type|name)'"):
-        SERWTransform(2)(data)
+        SERWTransform(2, fill_value={"distance": 1})(data)
     assert len(data.edge_attr) == len(data.edge_weight) == edges
 
-    out = SERWTransform(2, fill_value={"edge_type": 7, "edge_name": "loop"})(data)
+    out = SERWTransform(2, fill_value={"edge_type": 7, "edge_name": "loop", "distance": 1})(data)
     assert out.edge_type.tolist() == [0] * edges + [7] * 12
     assert out.edge_name[edges:] == ["loop"] * 12
-    assert out.distance[edges:].tolist() == out.edge_weight[edges:].tolist() == [1] * 12
+    assert out.distance[edges:].tolist() == [1] * 12
+    assert_close(
+        out.edge_weight[edges:], mean_weights(data.edge_index, data.edge_weight, 12).float()
+    )
     assert out.edge_attr[edges:].tolist() == [[1, 1]] * 12
     assert len(out.edge_label) == out.edge_label_index.size(1) == edges
+
+
+@pytest.mark.parametrize("name", ["target", "y", "time", "edge_label"])
+def test_data_with_a_row_for_each_edge_and_another_name_must_be_named(name):
+    data = graph()
+    data[name] = values = torch.rand(data.num_edges)
+    for fill_value in (None, 0):
+        with pytest.raises(ValueError, match=rf"fill_value=\{{'{name}'"):
+            SERWTransform(2, fill_value=fill_value)(data)
+    assert torch.equal(SERWTransform(2, fill_value={name: None})(data)[name], values)
+    assert SERWTransform(2, fill_value={name: -1})(data)[name].tolist() == [*values, *[-1] * 12]
+
+
+def test_integer_weights_get_exact_loops():
+    data = Data(
+        edge_index=torch.tensor([[2, 0], [1, 1]]), edge_weight=torch.tensor([1, 2]), num_nodes=3
+    )
+    once = SERWTransform(2)(data)
+    assert sorted(once.edge_weight.tolist()) == [1, 1, 1.5, 2, 2]
+    assert_close(SERWTransform(2)(once).edge_serw, once.edge_serw)
+
+
+@pytest.mark.parametrize("by_row", [True, False])
+def test_a_sorted_graph_stays_sorted_with_its_attributes_in_line(by_row, device):
+    data = graph("directed").sort(by_row).to(device)
+    data.edge_attr, data.edge_name = data.edge_index.t().float(), data.edge_index.t().tolist()
+    out = SERWTransform(3, fill_value={"edge_attr": -1, "edge_name": [-1, -1]})(data)
+    assert torch.equal(sort_edge_index(out.edge_index, sort_by_row=by_row), out.edge_index)
+    expected = out.edge_index.where(out.edge_index[0] != out.edge_index[1], -1).t().tolist()
+    assert out.edge_attr.tolist() == out.edge_name == expected
+    conv = SERWConv(4, 2, heads=3).to(device)
+    for weights in {"edge_serw": out.edge_serw}, {"edge_weight": out.edge_weight}:
+        assert_close(
+            conv(out.x, out.edge_index, **weights), conv(data.x, data.edge_index, data.edge_weight)
+        )
+
+
+def drop_edges(data):
+    data.edge_index, kept = dropout_edge(data.edge_index)
+    data.edge_serw = data.edge_serw[kept]
+    return data
+
+
+@pytest.mark.parametrize("remove", [drop_edges, lambda data: T.RandomLinkSplit(0.2, 0.3)(data)[0]])
+def test_edges_removed_after_the_transform_are_refused(remove):
+    data = remove(SERWTransform(2)(graph()))
+    with pytest.raises(ValueError, match="Apply SERWTransform after"):
+        SERWConv(4, 2)(data.x, data.edge_index, edge_serw=data.edge_serw)
+    with pytest.raises(ValueError, match="Apply SERWTransform after"):
+        PreparedGraph(data.edge_index, edge_serw=data.edge_serw)
+    out = SERWConv(4, 2, add_self_loops=False)(data.x, data.edge_index, edge_serw=data.edge_serw)
+    assert out.shape == (12, 2)
 
 
 def test_a_graph_label_is_not_taken_for_the_only_edges():
@@ -95,7 +151,7 @@ def test_a_heterogeneous_batch_equals_its_graphs():
     assert_close(out[1].to_dict(), SERWTransform(2)(data).to_dict())
 
 
-def test_relations_within_a_node_type_get_weights():
+def test_every_relation_gets_weights():
     data, plain = HeteroData(), graph()
     data["a"].x, data["b"].x = plain.x, plain.x
     data["a", "near", "a"].update(
@@ -104,7 +160,8 @@ def test_relations_within_a_node_type_get_weights():
     data["a", "to", "b"].edge_index = plain.edge_index
     out = SERWTransform(2)(data)
     assert_close(out["near"].edge_serw, SERWTransform(2)(plain).edge_serw)
-    assert list(out["to"]) == ["edge_index"]
+    expected = bipartite_matrices(plain.edge_index, None, 12, 12, 2).float()
+    assert_close(dense_adjacency(out["to"].edge_index, out["to"].edge_serw, 12).float(), expected)
 
 
 def test_repr_tells_every_option_apart():

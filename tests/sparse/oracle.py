@@ -3,7 +3,8 @@
 import torch
 from torch.testing import assert_close
 
-from pyg_mer.sparse import SparseMatrix
+from pyg_mer.sparse import Pattern, SparseMatrix
+from pyg_mer.sparse.softmax import row_softmax
 
 
 def check_product(degrees, heads, channels, dtype, device, cols=6):
@@ -28,3 +29,26 @@ def check_product(degrees, heads, channels, dtype, device, cols=6):
     tolerance = {"atol": 1e-10, "rtol": 0} if dtype == torch.float64 else tolerance
     assert_close(out, expected, **tolerance)
     assert_close(*(torch.autograd.grad(y, inputs, upstream) for y in (out, expected)), **tolerance)
+
+
+def check_softmax(degrees, heads, dtype, device, cols=6):
+    """Every other row has scores far larger than `exp` can hold."""
+    row = torch.repeat_interleave(torch.tensor(degrees))
+    col = torch.randint(cols, row.shape)
+    sizes = (len(degrees), cols, len(row), len(row))
+    target, source, edge, upstream = (torch.randn(size, heads, dtype=dtype) for size in sizes)
+    target[1::2] += 900
+    scores = [each.requires_grad_() for each in (target, source, edge)]
+    pattern = Pattern.from_entries(row.to(device), col.to(device), (len(degrees), cols))
+    tolerance = {"atol": 1e-10 if dtype == torch.float64 else 2e-4, "rtol": 0}
+    for given in scores, scores[:2]:
+        sums = target.double()[row] + source.double()[col] + (edge if len(given) == 3 else 0)
+        parts = torch.nn.functional.leaky_relu(sums, 0.3).split(degrees)
+        expected = torch.cat([part.softmax(0) for part in parts]).to(dtype)
+        of_edges = pattern.sort(edge.to(device)) if len(given) == 3 else None
+        out = row_softmax(pattern, target.to(device), source.to(device), of_edges, 0.3)
+        out = pattern.unsort(out.values).cpu()
+        assert_close(out, expected, **tolerance)
+        assert_close(
+            *(torch.autograd.grad(y, given, upstream) for y in (out, expected)), **tolerance
+        )

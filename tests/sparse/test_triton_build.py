@@ -11,7 +11,14 @@ triton = pytest.importorskip("triton")
 def machine_code_sizes():
     from triton.backends.compiler import GPUTarget
 
-    from pyg_mer.sparse.backends import on_triton as kernels
+    from pyg_mer.sparse.backends.on_triton.product import (
+        SPAN,
+        _dots_kernel,
+        _overflow_kernel,
+        _row_kernel,
+    )
+    from pyg_mer.sparse.backends.on_triton.softmax import _softmax_gradient_kernel, _softmax_kernel
+    from pyg_mer.sparse.backends.on_triton.tiles import tiling
 
     sizes = []
     for dtype, heads, channels in [
@@ -21,19 +28,27 @@ def machine_code_sizes():
         ("fp64", 3, 5),
     ]:
         sums = "*fp64" if dtype == "fp64" else "*fp32"
-        types = dict.fromkeys(["ptr", "index", "order"], "*i32") | {"span_ends": "*i64"}
+        types = dict.fromkeys(["ptr", "index", "col", "order"], "*i32") | {"span_ends": "*i64"}
         types |= dict.fromkeys(["dense", "left", "right", "add", "out"], f"*{dtype}")
-        types |= dict.fromkeys(["values", "parts"], sums)
-        at_once, tile_heads, tile_channels = kernels._tile(heads, channels)
-        known = {"SPAN": kernels.SPAN, "WIDTH": channels, "ROWS": at_once // 4, "ENTRIES": 4}
+        types |= dict.fromkeys(
+            ["values", "parts", "target", "source", "edge", "slope", "attention", "grad"], sums
+        )
+        at_once, tile_heads, tile_channels = tiling(heads, channels)
+        known = {"SPAN": SPAN, "WIDTH": channels, "ROWS": at_once // 4, "ENTRIES": 4}
         known |= {"HEADS": tile_heads, "CHANNELS": tile_channels}
         if channels == 1:  # A launch turns None, and every integer that is 1, into a constant.
             known |= dict.fromkeys(["channels", "heads", "entries", "add_stride"], 1)
-            known |= {"order": None, "add": None}
-        for kernel in (kernels._overflow_kernel, kernels._row_kernel, kernels._dots_kernel):
+            known |= {"order": None, "add": None, "edge": None}
+        for kernel in (
+            _overflow_kernel,
+            _row_kernel,
+            _softmax_kernel,
+            _softmax_gradient_kernel,
+            _dots_kernel,
+        ):
             names = kernel.arg_names
-            if kernel is kernels._dots_kernel:
-                types |= {"rows": "*i32", "out": sums}
+            types |= {"out": sums} if kernel is _softmax_kernel else {}
+            types |= {"rows": "*i32"} if kernel is _dots_kernel else {}
             signature = {n: "constexpr" if n in known else types.get(n, "i32") for n in names}
             constants = {name: known[name] for name in names if name in known}
             source = triton.compiler.ASTSource(kernel, signature, constants)
@@ -46,5 +61,5 @@ def test_the_kernels_compile_for_hopper(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         sizes = pool.submit(machine_code_sizes).result()
-    assert len(sizes) == 12
+    assert len(sizes) == 20
     assert min(sizes) > 0

@@ -1,30 +1,31 @@
 """Runs on a GPU if there is one, and otherwise under Triton's interpreter (see conftest.py)."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_mer import PreparedGraph, SERWConv, use_kernel
+from pyg_mer import GATConv, PreparedGraph, SERWConv, use_kernel
 from pyg_mer.sparse.backends import on_numba, on_torch
 from tests.graphs import random_graph
-from tests.sparse.oracle import check_product
+from tests.sparse.oracle import check_product, check_softmax
 
 if find_spec("triton") is None:
     pytest.skip("needs triton", allow_module_level=True)
 
-from pyg_mer.sparse.backends import on_triton
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SPAN = on_triton.SPAN
+products = import_module("pyg_mer.sparse.backends.on_triton.product")
+SPAN = products.SPAN
 
 
 @pytest.fixture
 def only_triton(monkeypatch):
     for other in (on_numba, on_torch):
-        monkeypatch.delattr(other, "product")
-        monkeypatch.delattr(other, "entry_dots")
+        for name in ("product", "entry_dots", "softmax", "softmax_gradient"):
+            monkeypatch.delattr(other, name)
 
 
 def check_against_dense(degrees, heads, channels, dtype):
@@ -44,15 +45,23 @@ class TestKernel:
         degrees = [SPAN, 2 * SPAN, 0, 0, SPAN + 1, 7, 2 * SPAN + 50, SPAN + 9, 0]
         check_against_dense(degrees, 1, 3, dtype)
 
+    @pytest.mark.parametrize("heads", [1, 3, 8])
+    @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+    def test_softmax(self, heads, dtype):
+        with use_kernel("triton"):
+            check_softmax([0, 3, 0, 0, 90, 1, 0], heads, dtype, DEVICE)
+
     def test_a_hub_with_more_parts_than_one_tile(self, monkeypatch):
-        monkeypatch.setattr(on_triton, "SPAN", 4)
+        monkeypatch.setattr(products, "SPAN", 4)
         check_against_dense([3, 200, 5], 2, 3, torch.float32)
 
 
+@pytest.mark.parametrize("kind", [SERWConv, GATConv])
 @pytest.mark.parametrize("compiled", [False, True])
-def test_the_layer_uses_it_eagerly_and_compiled(compiled, request):
-    graph = PreparedGraph(random_graph("loops", device=DEVICE)[0], heads=3)
-    conv, x = SERWConv(4, 2, heads=3).to(DEVICE), torch.randn(12, 4, device=DEVICE)
+def test_the_layers_use_it_eagerly_and_compiled(kind, compiled, request):
+    graph = random_graph("loops", device=DEVICE)[0]
+    graph = PreparedGraph(graph, heads=3) if kind is SERWConv else graph
+    conv, x = kind(4, 2, heads=3).to(DEVICE), torch.randn(12, 4, device=DEVICE)
 
     def step(layer):
         out = layer(x, graph)

@@ -5,13 +5,14 @@ Formulas and gradients are written above this level.
 """
 
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from pyg_mer.checks import check_choice
 from pyg_mer.sparse.backends import on_numba, on_torch
@@ -81,17 +82,25 @@ def backend(like: Tensor, kernel: str | None = None) -> Any:
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    """Whether autograd, backward or forward, must see what is done with any of the tensors."""
-    recording = torch.is_grad_enabled()
-    for tensor in tensors:
-        if tensor is not None and (
-            (recording and tensor.requires_grad) or unpack_dual(tensor).tangent is not None
-        ):
-            return True
-    return False
+    """Whether autograd must see what is done with any of the tensors."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return is_transformed()
 
 
 def differentiable_backend(like: Tensor, *others: Tensor | None) -> Any:
     """For primitives without a gradient: autograd and compilers see through those of torch."""
     traced = torch.compiler.is_compiling() or needs_gradient(like, *others)
     return on_torch if traced else backend(like)
+
+
+def trainable() -> AbstractContextManager[Any]:
+    """For building what is kept: training could not use the tensors of inference mode later."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work, which kernels cannot serve."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -1,5 +1,6 @@
-"""The form in which backends take the structure of a matrix."""
+"""The forms in which backends take the structure of a matrix."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 import torch
@@ -20,3 +21,12 @@ class Compressed(NamedTuple):
     def groups(self) -> Tensor:
         """Each entry's group."""
         return torch.repeat_interleave(self.ptr.diff(), output_size=self.other.size(0))
+
+
+class Loops(StrEnum):
+    """What to do about self-loops. New ones follow the edges."""
+
+    KEEP = "keep"
+    APPEND = "append"  # to the nodes that have none
+    REPLACE = "replace"  # by one for each node that both sides have
+    CHECK = "check"  # that sampling has not taken some of them

@@ -82,12 +82,15 @@ def _row_at(ptr: Pointer, rows: int, cost: int) -> int:
     return low
 
 
+def count_threads() -> int:
+    if os.getpid() != _first_process:  # GNU OpenMP does not survive a fork.
+        return 1
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
 def count_parts(cost: int) -> int:
     """How many threads to use for about `cost` simple operations."""
-    # GNU OpenMP does not survive a fork.
-    if cost < 2 * GRAIN or os.getpid() != _first_process:
-        return 1
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, cost // GRAIN)
+    return 1 if cost < 2 * GRAIN else min(count_threads(), cost // GRAIN)
 
 
 class Kernel:
@@ -236,7 +239,7 @@ def _run_in_threads(address: int, packed: bytes, phases: int, parts: int) -> int
     words = ctypes.c_void_p.from_buffer(ctypes.c_char_p(packed)).value
     with _threads_in_use:
         loop, before = _parallel_loop(), numba.get_num_threads()
-        numba.set_num_threads(parts)
+        numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
         try:
             return loop(address, words, phases, parts)
         finally:

@@ -23,7 +23,6 @@ def _product(
     heads: int, channels: int, tile_heads: int, tile_channels: int, lanes: int,
 ) -> None:  # fmt: skip
     width = heads * channels
-    base = job.phase * rows * width  # A later phase multiplies what the one before it wrote.
     first, last = share_rows(job, ptr, rows)
     final = ptr[last] - 1
     for row in range(first, last):
@@ -32,59 +31,77 @@ def _product(
         while next_head < heads:
             head = min(next_head, heads - tile_heads)
             column = head * channels + min(channel, channels - tile_channels)
-            origin, total = base + column, full(values, 0.0, lanes)
+            total = full(values, 0.0, lanes)
             if ahead or given(order):
                 for entry in range(start, stop):
                     later = min(entry + ahead, final)
-                    prefetch(dense, origin + index[later] * width, lanes)
+                    prefetch(dense, column + index[later] * width, lanes)
                     place = entry
                     if given(order):
                         prefetch(values, order[later] * heads + head, tile_heads)
                         place = order[entry]
                     weights = repeat(load(values, place * heads + head, tile_heads), tile_channels)
-                    total += weights * load(dense, origin + index[entry] * width, lanes)
+                    total += weights * load(dense, column + index[entry] * width, lanes)
             else:  # On narrow rows in the cache, those few instructions would double the time.
                 for entry in range(start, stop):
                     weights = repeat(load(values, entry * heads + head, tile_heads), tile_channels)
-                    total += weights * load(dense, origin + index[entry] * width, lanes)
+                    total += weights * load(dense, column + index[entry] * width, lanes)
             if given(add):
                 total += load(add, row * add_stride + column, lanes)
-            store(out, origin + row * width, total)
+            store(out, column + row * width, total)
             channel += tile_channels
             if channel >= channels:
                 next_head, channel = next_head + tile_heads, 0
 
 
-def _multiply(
-    rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None, out: Tensor, phases: int
-) -> None:
-    ptr, index, order = rows
-    width, heads = dense.size(1), values.size(1) if values.dim() > 1 else 1
-    _product(
-        _parts(rows, width), ptr, index, torch.int32 if order is None else order, values, dense,
-        dense.dtype if add is None else add, out, rows.size,
-        0 if add is None or add.dim() == 1 else width,
-        entries_ahead(dense) if order is None else entries_ahead(dense, values),
-        *tiling(heads, width // heads, values.itemsize), phases=phases,
-    )  # fmt: skip
-
-
 def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None) -> Tensor:
     if dense.dtype == torch.float16:  # Not every processor can convert it.
         return product(rows, values, dense.float(), None if add is None else add.float()).half()
-    out = empty((rows.size, dense.size(1)), dense.dtype)
-    _multiply(rows, values, dense, add, out, phases=1)
+    (ptr, index, order), size, width = rows, rows.size, dense.size(1)
+    out, heads = empty((size, width), dense.dtype), values.numel() // index.numel()
+    _product(
+        _parts(rows, width), ptr, index, torch.int32 if order is None else order, values, dense,
+        dense.dtype if add is None else add, out, size,
+        0 if add is None or add.dim() == 1 else width,
+        entries_ahead(dense, 0 if order is None else values.nbytes),
+        *tiling(heads, width // heads, values.itemsize),
+    )  # fmt: skip
     return out
 
 
-def powers(rows: Compressed, values: Tensor, start: Tensor, count: int) -> Tensor:
-    out = empty((count, rows.size), start.dtype)
-    out[0] = start
-    if count > 1:
-        _multiply(
-            rows._replace(order=None), values, out[0, :, None], None, out[1:], phases=count - 1
-        )
-    return out
+@Kernel
+def _sums(
+    job: Job, ptr: Pointer, order: Pointer, values: Pointer, out: Pointer, rows: int, ahead: int,
+    heads: int, lanes: int,
+) -> None:  # fmt: skip
+    first, last = share_rows(job, ptr, rows)
+    for row in range(first, last):
+        for next_head in range(0, heads, lanes):
+            head, total = min(next_head, heads - lanes), full(values, 0.0, lanes)
+            for entry in range(int64(ptr[row]), int64(ptr[row + 1])):
+                if given(order):
+                    prefetch(values, order[min(entry + ahead, ptr[last] - 1)] * heads + head, lanes)
+                    entry = order[entry]
+                total += load(values, entry * heads + head, lanes)
+            store(out, row * heads + head, total)
+
+
+def _group_sums(axis: Compressed, order: Tensor | None, values: Tensor) -> Tensor:
+    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    out, heads = empty((axis.size, *values.shape[1:]), wide.dtype), values.shape[1:].numel()
+    _sums(
+        _parts(axis, heads), axis.ptr, torch.int32 if order is None else order, wide, out,
+        axis.size, entries_ahead(wide), heads, tiling(1, heads, wide.itemsize).lanes,
+    )  # fmt: skip
+    return out.to(values.dtype)
+
+
+def row_sums(rows: Compressed, values: Tensor) -> Tensor:
+    return _group_sums(rows, None, values)
+
+
+def col_sums(rows: Compressed, cols: Compressed, values: Tensor) -> Tensor:
+    return _group_sums(cols, cols.order, values)
 
 
 @Kernel

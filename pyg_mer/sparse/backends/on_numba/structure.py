@@ -4,11 +4,13 @@ import torch
 from numba import int64
 from torch import Tensor
 
+from pyg_mer.inputs import check_node_ids
 from pyg_mer.limits import check_fits_index
 from pyg_mer.sparse.backends import on_torch
-from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.compressed import Compressed, Loops
 
-from .launch import GRAIN, Job, Kernel, Pointer, count_parts, share, share_rows
+from . import launch
+from .launch import Job, Kernel, Pointer, count_parts, share, share_rows
 from .memory import empty
 from .tiles import entries_ahead, tiling
 from .vector import given, load, prefetch, store
@@ -73,7 +75,17 @@ def _grouped(key: Tensor, size: int, other: Tensor | Compressed) -> Compressed:
             (absent, other.ptr, absent if other.order is None else other.order),
             other.size,
         )
-    _group(parts, key, *source, *out, entries, size, others, entries_ahead(*out) // 4, phases=3)
+    _group(
+        parts,
+        key,
+        *source,
+        *out,
+        entries,
+        size,
+        others,
+        entries_ahead(key, key.nbytes) // 4,
+        phases=3,
+    )
     return Compressed(*out[1:])
 
 
@@ -116,7 +128,7 @@ def _move_rows(
 
 def permuted(values: Tensor, order: Tensor, back: bool) -> Tensor:
     size = values.numel()
-    if size < GRAIN or values.dtype not in (torch.float32, torch.float64):
+    if size < launch.GRAIN or values.dtype not in (torch.float32, torch.float64):
         return on_torch.permuted(values, order, back)
     out, width = empty(values.shape, values.dtype), size // order.numel()
     _move_rows(
@@ -127,23 +139,39 @@ def permuted(values: Tensor, order: Tensor, back: bool) -> Tensor:
 
 
 @Kernel
-def _missing_loops(job: Job, edge_index: Pointer, out: Pointer, edges: int, nodes: int) -> int:
-    for node in range(nodes):
-        out[node] = 1
-    for edge in range(edges):
-        if edge_index[edge] == edge_index[edges + edge]:
-            out[edge_index[edge]] = 0
+def _copy_edges(
+    job: Job, edge_index: Pointer, first: Pointer, second: Pointer, edges: int, firsts: int,
+    seconds: int, drop_loops: int, new_loops: int,
+) -> int:  # fmt: skip
+    """Returns the number of entries, or -1 if an id is out of range."""
     count = 0
-    for node in range(nodes):
-        missing = out[node]
-        out[count] = node
+    for node in range(new_loops):  # Until it is written, the end of `second` marks the loops.
+        second[edges + node] = 1
+    for edge in range(edges):
+        one, other = edge_index[edge], edge_index[edges + edge]
+        if (one < 0) | (one >= firsts) | (other < 0) | (other >= seconds):
+            return -1
+        first[count], second[count] = one, other
+        if one != other or not drop_loops:
+            count += 1
+            if one == other and one < new_loops:
+                second[edges + one] = 0
+    for node in range(new_loops):
+        missing = second[edges + node]
+        first[count] = second[count] = node
         count += missing
     return count
 
 
-def missing_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
-    out = empty((num_nodes,), edge_index.dtype)
-    return out[: _missing_loops(1, edge_index, out, edge_index.size(1), num_nodes)]
+def with_loops(edge_index: Tensor, sizes: tuple[int, int], loops: Loops) -> tuple[Tensor, Tensor]:
+    edges, new = edge_index.size(1), min(sizes) if loops in (Loops.APPEND, Loops.REPLACE) else 0
+    first, second = empty((edges + new,), torch.int32), empty((edges + new,), torch.int32)
+    count = _copy_edges(
+        1, edge_index, first, second, edges, *sizes, int(loops == Loops.REPLACE), new
+    )
+    if count < 0:
+        check_node_ids(edge_index, sizes)
+    return (first, second) if count == edges + new else (first[:count], second[:count])
 
 
 @Kernel

@@ -49,9 +49,9 @@ def _even_part(size: int, most: int) -> int:
     return -(-size // parts)
 
 
-def entries_ahead(*gathered: Tensor) -> int:
-    """How many entries in advance to ask for the rows of these operands, or 0 for not at all."""
-    if sum([each.nbytes for each in gathered]) <= CACHED_BYTES:
+def entries_ahead(gathered: Tensor, more_bytes: int = 0) -> int:
+    """How many entries in advance to ask for the rows of an operand, or 0 for not at all."""
+    if gathered.nbytes + more_bytes <= CACHED_BYTES:
         return 0
-    row_bytes = gathered[0].nbytes // gathered[0].size(0)
+    row_bytes = gathered.nbytes // gathered.size(0)
     return BYTES_AHEAD // min(max(row_bytes, CACHE_LINE), 2 * TILE_BYTES)

@@ -41,32 +41,81 @@ def scaled(rows: Compressed, values: Tensor, left: Tensor | None, right: Tensor 
 
 
 @Kernel
-def _mirrored(
+def _normalised_steps(
     job: Job, ptr: Pointer, col: Pointer, col_ptr: Pointer, row_of: Pointer, order: Pointer,
-    values: Pointer, out: Pointer, size: int, ahead: int,
+    values: Pointer, scale: Pointer, step: Pointer, mirrored: Pointer, size: int, symmetric: int,
+    ahead: int,
 ) -> None:  # fmt: skip
-    """Walks along each row and its column together."""
+    """The first phase finds the degrees. The second walks along each row and its column at once."""
     start, stop = share_rows(job, ptr, size)
     for row in range(start, stop):
-        entry, theirs = int64(ptr[row]), int64(col_ptr[row])
-        while entry < ptr[row + 1]:
+        entry, our_end = int64(ptr[row]), int64(ptr[row + 1])
+        theirs, their_end = int64(col_ptr[row]), int64(col_ptr[row + 1])
+        if job.phase == 0:
+            degree = 0.0
+            for ours in range(entry, our_end if symmetric else entry):
+                degree += values[ours]
+            for place in range(theirs, theirs if degree > 0 else their_end):
+                prefetch(values, order[min(place + ahead, ptr[size] - 1)], 1)
+                degree += values[order[place]]
+            scale[row] = 1 / (math.sqrt(degree) if symmetric else degree) if degree > 0 else 0.0
+            continue
+        while entry < our_end:
             node, end, total, opposite = col[entry], entry, 0.0, 0.0
-            while end < ptr[row + 1] and col[end] == node:
+            while end < our_end and col[end] == node:
                 total += values[end]
                 end += 1
-            while theirs < col_ptr[row + 1] and row_of[theirs] <= node:
-                if ahead:
-                    prefetch(values, order[min(theirs + ahead, ptr[size] - 1)], 1)
+            while theirs < their_end and row_of[theirs] <= node:
+                prefetch(values, order[min(theirs + ahead, ptr[size] - 1)], 1)
                 opposite += values[order[theirs]] if row_of[theirs] == node else 0.0
                 theirs += 1
+            forward, backward = scale[node], scale[row]
+            if symmetric:
+                forward = backward = forward * backward
             while entry < end:
-                out[entry] = values[entry] / total * opposite if total > 0 else 0.0
+                step[entry] = values[entry] * forward
+                mirrored[entry] = values[entry] / total * opposite * backward if total > 0 else 0.0
                 entry += 1
 
 
-def mirrored(rows: Compressed, cols: Compressed, values: Tensor) -> Tensor:
-    out = empty(values.shape, values.dtype)
-    _mirrored(_parts(rows, 4), *rows[:2], *cols, values, out, rows.size, entries_ahead(values))
+def normalised_steps(
+    rows: Compressed, cols: Compressed, values: Tensor, symmetric: bool
+) -> tuple[Tensor, Tensor]:
+    scale, *out = (
+        empty(shape, values.dtype) for shape in ((rows.size,), values.shape, values.shape)
+    )
+    _normalised_steps(
+        _parts(rows, 4), *rows[:2], *cols, values, scale, *out, rows.size, int(symmetric),
+        entries_ahead(values), phases=2,
+    )  # fmt: skip
+    return out[0], out[1]
+
+
+@Kernel
+def _powers(
+    job: Job, ptr: Pointer, col: Pointer, values: Pointer, add: Pointer, initial: Pointer,
+    latest: Pointer, out: Pointer, size: int, count: int,
+) -> None:  # fmt: skip
+    """A phase a power. `latest` holds the last two compactly, as they are read at random."""
+    start, stop = share_rows(job, ptr, size)
+    new = size * (job.phase & 1)
+    for row in range(start, stop):
+        if job.phase == 0:
+            total = initial[row] if given(initial) else 1.0
+        else:
+            total = add[row] if given(add) else 0.0
+            for entry in range(int64(ptr[row]), int64(ptr[row + 1])):
+                total += values[entry] * latest[size - new + col[entry]]
+        latest[new + row] = out[row * count + job.phase] = total
+
+
+def powers(
+    rows: Compressed, values: Tensor, add: Tensor | None, start: Tensor | None, count: int
+) -> Tensor:
+    size, dtype = rows.size, values.dtype
+    latest, out = empty((2, size), dtype), empty((size, count), dtype)
+    optional = dtype if add is None else add, dtype if start is None else start
+    _powers(_parts(rows, 2), *rows[:2], values, *optional, latest, out, size, count, phases=count)
     return out
 
 
@@ -100,7 +149,7 @@ def _normalised_maximum(
                     store(out, entry * heads + head, larger * both)
                 total += larger
             if not job.phase:
-                store(scale, ours, if_greater(total, 0.0, one / sqrt(total), 0.0))
+                store(scale, ours, if_greater(total, 0.0, one / sqrt(total), 1.0))
 
 
 def normalised_maximum(
@@ -115,15 +164,16 @@ def normalised_maximum(
     out = empty((forward.numel(), heads), torch.promote_types(dtype, torch.float32))
     _normalised_maximum(
         _parts(rows, 4), *rows[:2], forward, counts, backward, scale, out, rows.size, heads,
-        int(counted_backward), entries_ahead(counts, scale), tiling(1, heads, 8).lanes, phases=2,
+        int(counted_backward), entries_ahead(counts, scale.nbytes), tiling(1, heads, 8).lanes,
+        phases=2,
     )  # fmt: skip
     return out.to(dtype)
 
 
 @Kernel
 def _shifted_terms(
-    job: Job, ptr: Pointer, col: Pointer, values: Pointer, logs: Pointer, log_totals: Pointer,
-    out: Pointer, size: int, heads: int, ahead: int, lanes: int,
+    job: Job, ptr: Pointer, col: Pointer, values: Pointer, logs: Pointer, stay: Pointer,
+    log_totals: Pointer, out: Pointer, size: int, heads: int, ahead: int, lanes: int,
 ) -> None:  # fmt: skip
     """Writes the terms over their sums to `out`, or for one head the log sums to `log_totals`."""
     base = job.phase * size  # A later phase reads what the one before it wrote.
@@ -144,7 +194,9 @@ def _shifted_terms(
                         exp(load(logs, col[entry] * heads + head, lanes) - shift) * values[entry]
                     )
             if given(log_totals):
-                log_totals[base + row] = first(shift) + math.log(first(total))
+                stays = given(stay) and first(total) == 0
+                log_total = first(shift) + math.log(first(total))
+                log_totals[base + row] = logs[base + row] + stay[row] if stays else log_total
                 continue
             scale = if_greater(total, 0.0, full(logs, 1.0, lanes) / total, 0.0)
             for entry in range(ptr[row], ptr[row + 1]):
@@ -158,18 +210,20 @@ def transitions(rows: Compressed, values: Tensor, logs: Tensor, dtype: torch.dty
     heads = logs.size(1)
     out = empty((values.numel(), heads), torch.promote_types(dtype, torch.float32))
     _shifted_terms(
-        _parts(rows, 16), *rows[:2], values, logs, logs.dtype, out, rows.size, heads,
+        _parts(rows, 16), *rows[:2], values, logs, logs.dtype, logs.dtype, out, rows.size, heads,
         entries_ahead(logs), tiling(1, heads, 8).lanes,
     )  # fmt: skip
     return out.to(dtype)
 
 
-def log_powers(rows: Compressed, values: Tensor, start: Tensor, count: int) -> Tensor:
-    out = empty((count, rows.size), start.dtype)
-    out[0] = start
+def log_powers(
+    rows: Compressed, values: Tensor, stay: Tensor | None, start: Tensor | None, count: int
+) -> Tensor:
+    out = empty((count, rows.size), values.dtype)
+    out[0] = 0 if start is None else start
     if count > 1:
         _shifted_terms(
-            _parts(rows, 8), *rows[:2], values, out, out[1:], out.dtype, rows.size, 1,
-            entries_ahead(start), tiling(1, 1, 8).lanes, phases=count - 1,
+            _parts(rows, 8), *rows[:2], values, out, out.dtype if stay is None else stay, out[1:],
+            out.dtype, rows.size, 1, entries_ahead(out[0]), tiling(1, 1, 8).lanes, phases=count - 1,
         )  # fmt: skip
-    return out
+    return out.t().contiguous()

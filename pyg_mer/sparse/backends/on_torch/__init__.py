@@ -2,6 +2,7 @@
 
 from .dense import cg_step, dropout, first_equal
 from .nonzeros import compress_marks, mark_nonzeros, sample_entries
-from .product import entry_dots, powers, product
-from .structure import components, missing_loops, permuted, sort_entries, symmetrised, transpose
-from .walks import log_powers, mirrored, normalised_maximum, scaled, transitions
+from .product import col_sums, entry_dots, product, row_sums
+from .softmax import softmax, softmax_gradient
+from .structure import components, permuted, sort_entries, symmetrised, transpose, with_loops
+from .walks import log_powers, normalised_maximum, normalised_steps, powers, scaled, transitions

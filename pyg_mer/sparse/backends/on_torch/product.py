@@ -14,6 +14,8 @@ from torch.nn.functional import embedding_bag, pad
 from pyg_mer.limits import MAX_INDEX
 from pyg_mer.sparse.backends.compressed import Compressed
 
+_GATHERED_AT_ONCE = 2**24
+
 
 @cache
 def _silence_beta_notice() -> None:
@@ -74,6 +76,8 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     """`[entries, heads]`: for the entry `(i, j)`, the dot product of `left[i]` and `right[j]`."""
     dtype = torch.promote_types(left.dtype, torch.float32)
+    if torch.are_deterministic_algorithms_enabled():
+        return _dots_in_blocks(rows, left.to(dtype), right.to(dtype), heads)
     blocks = _block_diagonal(rows, heads, len(right))
     left, right = (_stack_heads(side.to(dtype), heads) for side in (left, right))
     where, right = _csr(blocks, left.new_zeros(len(blocks.other)), right)
@@ -81,9 +85,19 @@ def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Ten
     return dots.view(heads, -1).t().contiguous()
 
 
-def powers(rows: Compressed, values: Tensor, start: Tensor, count: int) -> Tensor:
-    """`[count, nodes]`: the vector `start`, the matrix times that, and so on."""
-    row, zeros, found = rows.groups(), torch.zeros_like(start), [start]
-    for _ in range(count - 1):
-        found.append(zeros.index_add(0, row, values * found[-1].index_select(0, rows.other)))
-    return torch.stack(found)
+def _dots_in_blocks(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
+    step = max(_GATHERED_AT_ONCE // left.size(1), 1)
+    blocks = zip(rows.groups().split(step), rows.other.split(step), strict=True)
+    return torch.cat([(left[i] * right[j]).unflatten(1, (heads, -1)).sum(2) for i, j in blocks])
+
+
+def sum_by(group: Tensor, values: Tensor, size: int) -> Tensor:
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, group, values)
+
+
+def row_sums(rows: Compressed, values: Tensor) -> Tensor:
+    return sum_by(rows.groups(), values, rows.size)
+
+
+def col_sums(rows: Compressed, cols: Compressed, values: Tensor) -> Tensor:
+    return sum_by(rows.other, values, cols.size)

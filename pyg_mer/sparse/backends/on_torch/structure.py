@@ -4,7 +4,8 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.inputs import check_node_ids
+from pyg_mer.sparse.backends.compressed import Compressed, Loops
 
 
 def pair_keys(major: Tensor, minor: Tensor) -> Tensor:
@@ -44,12 +45,21 @@ def permuted(values: Tensor, order: Tensor, back: bool) -> Tensor:
     return values.index_select(0, order)
 
 
-def missing_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
-    """The ascending ids of the nodes that have no loop, in the dtype of `edge_index`."""
-    source, target = edge_index
-    missing = source.new_ones(num_nodes + 1, dtype=torch.bool)
-    missing.index_fill_(0, source.where(source == target, num_nodes).long(), False)
-    return missing[:-1].nonzero()[:, 0].to(edge_index.dtype)
+def with_loops(edge_index: Tensor, sizes: tuple[int, int], loops: Loops) -> tuple[Tensor, Tensor]:
+    """The two rows of `edge_index`, checked against their `sizes`, and new loops after them."""
+    check_node_ids(edge_index, sizes)
+    first, second = edge_index.unbind()
+    if loops == Loops.APPEND:
+        missing = first.new_ones(sizes[0] + 1, dtype=torch.bool)
+        missing.index_fill_(0, first.where(first == second, sizes[0]).long(), False)
+        new = missing[:-1].nonzero()[:, 0].to(edge_index.dtype)
+    elif loops == Loops.REPLACE:
+        edge_index = edge_index[:, first != second]
+        new = torch.arange(min(sizes), dtype=edge_index.dtype, device=edge_index.device)
+    else:
+        return first, second
+    first, second = torch.cat([edge_index, new.expand(2, -1)], dim=1).unbind()
+    return first, second
 
 
 def merge_repeats(

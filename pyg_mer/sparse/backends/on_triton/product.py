@@ -1,4 +1,4 @@
-"""The products in Triton. Every other primitive is that of `on_torch`.
+"""Products of a sparse matrix with dense rows.
 
 A program takes several rows, so that short ones fill its tile. A hub must not hold it up, so it
 reads only the first `SPAN` entries of each. For the rest, the entry list is cut into spans: what
@@ -11,20 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_mer.sparse.backends import on_torch
 from pyg_mer.sparse.backends.compressed import Compressed
 
+from .tiles import split_rows, tiling
+
 SPAN = 256
-# The number of elements that a program loads at once.
-_TILE = 2048
-
-
-def __getattr__(name: str) -> object:
-    return getattr(on_torch, name)
-
-
-def runs_on(tensor: Tensor) -> bool:
-    return tensor.is_cuda or (tensor.is_cpu and triton.knobs.runtime.interpret)
 
 
 @triton.jit
@@ -140,13 +131,6 @@ def _dots_kernel(  # type: ignore[no-untyped-def]
     tl.store(out + lane, tl.sum(total, axis=1), mask=inside)
 
 
-def _tile(heads: int, channels: int) -> tuple[int, int, int]:
-    """How many entries, heads and channels a program loads at once."""
-    tile_channels = min(triton.next_power_of_2(channels), 256)
-    tile_heads = min(triton.next_power_of_2(heads), 256 // tile_channels)
-    return min(_TILE // (tile_heads * tile_channels), 256), tile_heads, tile_channels
-
-
 def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None) -> Tensor:
     ptr, entries, width, heads = rows.ptr, len(values), dense.size(1), values[0].numel()
     span_starts = torch.arange(0, entries, SPAN, dtype=ptr.dtype, device=ptr.device)
@@ -154,10 +138,9 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
     parts, out = values.new_empty(len(span_ends), width), dense.new_empty(rows.size, width)
 
     inputs, sizes = (*rows, values.contiguous(), dense.contiguous()), (heads, width // heads)
-    at_once, *tile = _tile(*sizes)
+    at_once, *tile = tiling(*sizes)
     blocks = triton.cdiv(sizes[0], tile[0]) * triton.cdiv(sizes[1], tile[1])
-    in_a_row = min(at_once, triton.next_power_of_2(entries // rows.size // 2 + 1))
-    tile_rows = at_once // in_a_row
+    tile_rows, in_a_row = split_rows(at_once, rows)
     added, add_stride = (None, 0) if add is None else (add.contiguous(), width * (add.dim() - 1))
     with torch.cuda.device_of(dense):
         _overflow_kernel[len(span_ends), blocks](
@@ -181,7 +164,7 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
 
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     entries, channels = len(rows.other), left.size(1) // heads
-    at_once, _, tile_channels = _tile(1, channels)
+    at_once, _, tile_channels = tiling(1, channels)
     out = left.new_empty(entries, heads, dtype=torch.promote_types(left.dtype, torch.float32))
     inputs = (rows.groups(), rows.other, left.contiguous(), right.contiguous())
     with torch.cuda.device_of(left):
