@@ -26,8 +26,9 @@ from pyg_mer.sparse import use_kernel
 
 if TYPE_CHECKING:
     from pyg_mer.propagation.estimator import ImbalancedLabelClassifier as ImbalancedLabelClassifier
+    from pyg_mer.propagation.folds import LabelledKFold as LabelledKFold
 
-# The classifier is left out, so that a star import works without scikit-learn.
+# The classifier and its folds are left out, so that a star import works without scikit-learn.
 __all__ = [
     "MERGCN",
     "EmbeddingPropagation",
@@ -52,6 +53,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> type:
+    if name == "LabelledKFold":
+        from pyg_mer.propagation.folds import LabelledKFold
+
+        return LabelledKFold
     if name != "ImbalancedLabelClassifier":
         raise AttributeError(f"module 'pyg_mer' has no attribute {name!r}")
     from pyg_mer.propagation.estimator import ImbalancedLabelClassifier

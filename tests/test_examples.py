@@ -51,3 +51,7 @@ def test_on_real_data(run, data_root, command, lowest):
 def test_the_picture_of_heads(run, tmp_path):
     run("heads.py")
     assert (tmp_path / "heads.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_fraud_example(run):
+    assert score(run("fraud.py")) > 25  # Of the accounts, 1.5% are frauds.

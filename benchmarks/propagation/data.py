@@ -68,6 +68,8 @@ def read_points(name: str, root: Path) -> tuple[Any, np.ndarray, str]:
     if name.startswith("circles 1:"):
         sizes = (1000, 1000 // int(name.removeprefix("circles 1:")))
         return *datasets.make_circles(sizes, noise=0.1, factor=0.4, random_state=0), "euclidean"
+    if name == "moons":
+        return *datasets.make_moons(5000, noise=0.1, random_state=0), "euclidean"
     if name.endswith(" words"):
         data = load(name.removesuffix(" words"), root)[0]
         return TfidfTransformer().fit_transform(data.x), data.y.numpy(), "cosine"
@@ -98,11 +100,11 @@ def read_graph(name: str, root: Path, device: torch.device, **weights: Any) -> G
         data = LargestConnectedComponents()(data).to(device)
         return Graph(data.y, data.edge_index, None)
     x, y, metric = read_points(name, root)
-    edge_index, edge_weight = _neighbor_graph(x, metric, **weights)
+    edge_index, edge_weight = neighbor_graph(x, metric, **weights)
     return Graph(torch.tensor(y).to(device), edge_index.to(device), edge_weight.float().to(device))
 
 
-def _neighbor_graph(
+def neighbor_graph(
     x: Any,
     metric: str,
     k: int = knn.DEFAULT_K,

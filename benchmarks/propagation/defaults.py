@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.harness import argument_parser, print_table
 from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS
-from benchmarks.propagation.protocol import Setup, Trials, pair
+from benchmarks.propagation.protocol import Setup, Trials, means
 
 FEATURE_SETS = (*POINT_CLOUDS, "breast cancer", "Cora words", "CiteSeer words")
 KERNELS = [
@@ -17,7 +17,7 @@ GROUPS = {"Graphs": HOMOPHILOUS, "Point clouds": POINT_CLOUDS, "Circles 1:20": [
 
 
 def main() -> None:
-    options = argument_parser(__doc__, seeds=10).parse_args()
+    options = argument_parser(__doc__, seeds=3).parse_args()
     trials = Trials("defaults", options)
 
     def scores(name: str, setup: Setup) -> np.ndarray:
@@ -26,14 +26,16 @@ def main() -> None:
 
     rows = []
     for setup in (Setup("ours", {}, {"k": k} | kernel) for k in (10, 20, 30) for kernel in KERNELS):
-        means = [scores(name, setup).mean() for name in FEATURE_SETS]
-        rows.append([setup.describe(), *(f"{mean:.1f}" for mean in means), f"{np.mean(means):.2f}"])
+        merits = [scores(name, setup).mean() for name in FEATURE_SETS]
+        rows.append(
+            [setup.describe(), *(f"{mean:.1f}" for mean in merits), f"{np.mean(merits):.2f}"]
+        )
     print_table(["Graph", *FEATURE_SETS, "Mean"], rows)
 
     rows = []
     for setup in (Setup("ours", settings) for settings in SOLVER_SETTINGS):
         groups = (np.array([scores(name, setup) for name in names]) for names in GROUPS.values())
-        rows.append([setup.describe(), *map(pair, groups)])
+        rows.append([setup.describe(), *(means(group, 2) for group in groups)])
     print_table(["Settings", *GROUPS], rows)
 
 

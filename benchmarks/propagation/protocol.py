@@ -41,16 +41,29 @@ def draw_labels(y: Tensor, count: int, seed: int) -> Tensor:
             return torch.from_numpy(nodes[complete & distinct][0]).to(y.device)
 
 
-def score(predicted: Tensor, y: Tensor) -> list[float]:
-    """Accuracy, balanced accuracy and then each class's recall, in percent."""
-    right = (predicted.cpu() == y.cpu()).double() * 100
-    recall = y.cpu().bincount(right) / y.cpu().bincount()
-    return [float(right.mean()), float(recall.mean()), *recall.tolist()]
+def score(scores: Tensor, y: Tensor) -> list[float]:
+    """Accuracy, balanced accuracy, mean average precision, then each class's recall, in percent."""
+    scores, y = scores.cpu(), y.cpu()
+    right = (scores.argmax(1) == y).double() * 100
+    recall = y.bincount(right) / y.bincount()
+    precision = np.mean([average_precision(scores[:, c], y == c) for c in y.unique()])
+    return [float(right.mean()), float(recall.nanmean()), precision, *recall.tolist()]
 
 
-def pair(scores: np.ndarray) -> str:
-    """The mean accuracy and balanced accuracy of rows of `score`."""
-    return "{:.1f} / {:.1f}".format(*scores[..., :2].reshape(-1, 2).mean(0))
+def average_precision(scores: Tensor, truth: Tensor) -> float:
+    """In percent. Nodes that tie share the precision at the last of them, as in scikit-learn."""
+    ordered, positive = np.sort(scores.numpy(force=True)), np.sort(scores[truth].numpy(force=True))
+    found, flagged = (len(each) - np.searchsorted(each, positive) for each in (positive, ordered))
+    return 100 * float(np.mean(found / flagged))
+
+
+def means(scores: np.ndarray, measures: int = 3) -> str:
+    """The first measures of rows of `score`, averaged."""
+    return " / ".join(map("{:.1f}".format, scores[..., :measures].reshape(-1, measures).mean(0)))
+
+
+def others(nodes: Tensor, size: int) -> Tensor:
+    return torch.ones(size, dtype=torch.bool, device=nodes.device).index_fill(0, nodes, False)
 
 
 class Trials:
@@ -89,6 +102,6 @@ class Trials:
     def _measure(self, name: str, count: int, setup: Setup, seed: int) -> list[float]:
         graph = self.graph(name, **setup.weights)
         nodes = draw_labels(graph.y, count, seed)
-        predicted = METHODS[setup.method](graph, nodes, **setup.settings).cpu()
-        unlabelled = torch.ones(len(predicted), dtype=torch.bool).index_fill(0, nodes.cpu(), False)
-        return score(predicted[unlabelled], graph.y.cpu()[unlabelled])
+        rest = others(nodes, len(graph.y)).cpu()
+        scores = METHODS[setup.method](graph, nodes, **setup.settings)
+        return score(scores.cpu()[rest], graph.y.cpu()[rest])

@@ -1,9 +1,9 @@
-"""Milliseconds from a graph and its labels to predicted classes. Run it on an idle machine."""
+"""Milliseconds from a graph and its labels to class scores. Run it on an idle machine."""
 
 import statistics
 from functools import partial
 
-from benchmarks.harness import Results, argument_parser, print_table, sample_seconds
+from benchmarks.harness import Results, argument_parser, figure, print_table, sample_seconds
 from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS, read_graph
 from benchmarks.propagation.methods import ours, poisson, pyg, spreading
 from benchmarks.propagation.protocol import draw_labels
@@ -16,11 +16,10 @@ METHODS = {
     "`LabelSpreading`": spreading,
     "Poisson": poisson,
 }
-SWEPT = ("PubMed", "Computers")
 
 
 def main() -> None:
-    options = argument_parser(__doc__, seeds=5).parse_args()
+    options = argument_parser(__doc__, seeds=3).parse_args()
     results = Results("propagation-speed", options)
 
     def measure(name: str, count: int) -> list[float]:
@@ -35,15 +34,14 @@ def main() -> None:
         return [statistics.median(values[1:]) for values in times.values()]
 
     rows = []
-    for name in dict.fromkeys(SWEPT + HOMOPHILOUS + POINT_CLOUDS):
+    for name in HOMOPHILOUS + POINT_CLOUDS:
         graph = read_graph(name, options.root, options.device)
-        for per_class in (2, 5, 20) if name in SWEPT else (5,):
-            count = per_class * (int(graph.y.max()) + 1)
-            times = results.get((name, count, options.seeds), measure, name, count)
-            size = (f"{len(graph.y):,}", f"{graph.edge_index.size(1):,}")
-            figures = (f"{time:.0f}" for time in times)
-            rows.append([name, *size, count, *figures, f"{times[-1] / times[0]:.1f}"])
-    print_table(["Data", "Nodes", "Edges", "Labels", *METHODS, "Poisson / `gamma=0.2`"], rows)
+        count = 5 * (int(graph.y.max()) + 1)
+        times = results.get((name, count, options.seeds), measure, name, count)
+        rows.append(
+            [name, f"{len(graph.y):,}", f"{graph.edge_index.size(1):,}", *map(figure, times)]
+        )
+    print_table(["Data", "Nodes", "Edges", *METHODS], rows)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.harness import argument_parser, print_table
-from benchmarks.propagation.protocol import Setup, Trials, pair
+from benchmarks.propagation.protocol import Setup, Trials, means
 
-VALIDATION_DRAWS = 20
+VALIDATION_DRAWS = 5
 
 
 class Experiment(NamedTuple):
@@ -33,7 +33,7 @@ EXPERIMENTS = [
 TUNING = [
     Setup("ours", scoring | {"decay": decay}, {"k": k})
     for scoring, decay, k in product(
-        [{"gamma": 0.2}, {"gamma": 0.5}, {"balanced": True}], (0.003, 0.01), (10, 20, 30)
+        [{}, {"gamma": 0.2}, {"balanced": True}], (0.003, 0.01), (10, 20, 30)
     )
 ]
 
@@ -54,7 +54,7 @@ def print_experiment(trials: Trials, experiment: Experiment) -> None:
         rows.append([count, "Thesis (quoted)", f"{accuracy:.1f}", f"{balanced:.1f}", *errors])
         for method, setup in setups.items():
             runs = trials.test(name, count, setup)
-            accuracy, balanced, *recalls = runs.mean(0)
+            accuracy, balanced, _, *recalls = runs.mean(0)
             error = runs[:, 0].std(ddof=1) / len(runs) ** 0.5
             figures = (f"{value:.1f}" for value in (balanced, *(100 - np.array(recalls))))
             rows.append([count, method, f"{accuracy:.1f} ± {error:.1f}", *figures])
@@ -70,14 +70,16 @@ def print_circles(trials: Trials) -> None:
         "LGC": Setup("classic", {"method": "lgc"}),
     }
     rows = []
-    shapes = ("circles 1:1", "circles 1:20", "circles 1:100", "mesh 1:4")
+    shapes = ("circles 1:1", "circles 1:20", "circles 1:100", "moons", "mesh 1:4")
     for name, count in product(shapes, (6, 20)):
-        rows.append([name, count, *(pair(trials.test(name, count, s)) for s in setups.values())])
+        rows.append(
+            [name, count, *(means(trials.test(name, count, s), 2) for s in setups.values())]
+        )
     print_table(["Data", "Labels", *setups], rows)
 
 
 def main() -> None:
-    trials = Trials("thesis", argument_parser(__doc__, seeds=100).parse_args())
+    trials = Trials("thesis", argument_parser(__doc__, seeds=50).parse_args())
     for experiment in EXPERIMENTS:
         print_experiment(trials, experiment)
     print_circles(trials)

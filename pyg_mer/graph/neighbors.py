@@ -1,93 +1,164 @@
-"""Exact nearest-neighbour search in bounded memory."""
+"""Nearest-neighbour search in bounded memory."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import scipy.spatial
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pyg_mer.sparse import Features, inverse_power
+from pyg_mer.graph.approximate import ClusterIndex
+from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power, read_features
+from pyg_mer.sparse.backends import backend
+from pyg_mer.sparse.backends.compressed import Compressed
 
 METRICS = ("euclidean", "cosine")
-BLOCK_ENTRIES = 2**22  # Distances held at once: 32 MiB.
+# The side of a tile of distances: 8 MiB for a CPU's cache, and 512 MiB to keep a GPU busy.
+CPU_TILE, ACCELERATOR_TILE = 1024, 8192
 MAX_TREE_FEATURES = 8  # In more dimensions a k-d tree prunes too little to beat matrix products.
+_SAMPLED_ROWS = 31
+
+
+class Neighbors(NamedTuple):
+    """`[queries, k]` each, nearest first. A missing neighbour is infinitely far."""
+
+    square: Tensor
+    ids: Tensor
+
+    def without_self(self) -> "Neighbors":
+        """One column fewer, for queries that are the indexed points themselves."""
+        size, k = self.ids.shape
+        itself = self.ids == torch.arange(size, device=self.ids.device)[:, None]
+        kept = torch.arange(k - 1, device=itself.device) + (itself.cumsum(1)[:, :-1] > 0)
+        return Neighbors(self.square.gather(1, kept), self.ids.gather(1, kept))
 
 
 class Points(NamedTuple):
     """Features in float64, in which `|a|^2 + |b|^2 - 2 a.b` keeps the digits of near pairs."""
 
     values: Features
-    square: Tensor  # [points], the squared norms
-    usable: Tensor  # [points], false for a row of zeros under the cosine, which has no direction
+    square: (
+        Tensor  # The squared norms. Infinite for zeros under the cosine: they have no direction.
+    )
 
-    def columns(self, start: int, stop: int) -> Tensor:
-        """The points from `start` to `stop` as dense columns."""
+    def blocks(self, size: int) -> Iterator["Points"]:
+        values = self.values
+        if isinstance(values, Tensor):
+            yield from map(Points, values.split(size), self.square.split(size))
+            return
+        ptr, col, _ = values.pattern.by_row
+        bounds = torch.cat([ptr[:-1:size], ptr[-1:]]).tolist()
+        for block, square in enumerate(self.square.split(size)):
+            entries = slice(*bounds[block : block + 2])
+            rows = Compressed(ptr[block * size :][: size + 1] - entries.start, col[entries])
+            pattern = Pattern((len(square), values.shape[1]), rows)
+            yield Points(SparseMatrix(pattern, values.values[entries]), square)
+
+    def columns(self) -> Tensor:
+        """The points as dense columns."""
         if isinstance(self.values, Tensor):
-            return self.values[start:stop].T
-        ptr, col, _ = self.values.pattern.by_row
-        ptr = ptr[start : stop + 1]
-        entries = slice(int(ptr[0]), int(ptr[-1]))
-        dense = self.square.new_zeros(self.values.shape[1], len(ptr) - 1)
-        dense[col[entries], torch.repeat_interleave(ptr.diff())] = self.values.values[entries]
-        return dense
-
-
-def as_points(x: Features, metric: str, origin: Tensor | None = None) -> Points:
-    """Points whose squared distance is the metric's: `|a - b|^2`, or `1 - cos(a, b)`."""
-    values: Features
-    if isinstance(x, Tensor):
-        values = x.double() if origin is None else x.double() - origin
-        square = torch.linalg.vector_norm(values, dim=1).square()
-    else:
-        values = x.with_values(x.values.double()).merged()
-        square = values.with_values(values.values.square()).row_sums()
-    if metric == "euclidean":
-        return Points(values, square, torch.ones_like(square, dtype=torch.bool))
-    scale = inverse_power(2 * square, 0.5)
-    values = values * scale[:, None] if isinstance(values, Tensor) else values.scaled(rows=scale)
-    return Points(values, torch.full_like(square, 0.5), square > 0)
+            return self.values.T
+        pattern = self.values.pattern
+        dense = self.square.new_zeros(pattern.shape[::-1])
+        return dense.index_put_((pattern.col, pattern.row), self.values.values)
 
 
 class NeighborIndex:
-    """The points to search among."""
+    """The points to search among. Squared distances are `|a - b|^2`, or `1 - cos(a, b)`."""
 
-    def __init__(self, x: Features, metric: str) -> None:
-        self.metric = metric
-        dense = isinstance(x, Tensor) and metric == "euclidean" and x.numel() > 0
-        # A large common offset, as of timestamps, would cancel even in float64.
-        self.origin = x[0].double().clone() if dense and isinstance(x, Tensor) else None
-        self.points = as_points(x, metric, self.origin)
-        self.tree = None
-        if dense and x.device.type == "cpu" and x.shape[1] <= MAX_TREE_FEATURES:
-            self.tree = scipy.spatial.KDTree(self.points.values)
+    def __init__(self, x: Features, metric: str, approximate: bool = False) -> None:
+        self.metric, self.size, self.device = metric, x.shape[0], x.device
+        self.origin = self.tree = self.clusters = None
+        if isinstance(x, Tensor) and metric == "euclidean":
+            # A large common offset, as of timestamps, would cancel even in float64.
+            self.origin = x[:: len(x) // _SAMPLED_ROWS + 1].median(0).values.double()
+        self.points = values, square = self._as_points(x)
+        if not isinstance(values, Tensor):
+            if approximate:
+                raise ValueError(
+                    "approximate=True needs dense features. Reduce sparse ones first, as with "
+                    "scikit-learn's TruncatedSVD, or use the exact search."
+                )
+        elif self.origin is not None and values.is_cpu and x.shape[1] <= MAX_TREE_FEATURES:
+            self.tree = scipy.spatial.KDTree(values)
+        elif approximate and len(usable := square.isfinite().nonzero().flatten()):
+            self.clusters = ClusterIndex(values, usable)
+        else:
+            self.points = Points(read_features(values, sparsify=True), square)
 
-    def as_queries(self, x: Features) -> Points:
-        """`x` must be sparse if, and only if, the indexed features are."""
-        return as_points(x, self.metric, self.origin)
+    def search(self, x: Features, k: int) -> Neighbors:
+        """`x` must be dense if the indexed features are."""
+        return self._search(self._as_points(x), k)
 
-    def search(self, queries: Points, k: int) -> tuple[Tensor, Tensor]:
-        """The squared distances and ids of each query's `k` nearest points, nearest first."""
-        if self.tree is not None:
-            distance, found = self.tree.query(queries.values, range(1, k + 1))
-            return torch.from_numpy(distance).square_(), torch.from_numpy(found)
-        points = self.points
-        square = queries.square.new_empty(len(queries.square), k)
-        neighbor = torch.empty_like(square, dtype=torch.int64)
-        step = max(BLOCK_ENTRIES // max(points.values.shape), 1)
-        for start in range(0, len(square), step):
-            block, columns = slice(start, start + step), queries.columns(start, start + step)
-            if isinstance(points.values, Tensor):
-                partial = torch.addmm(points.square, columns.T, points.values.T, alpha=-2)
-            else:
-                partial = points.square.sub((points.values @ columns).T, alpha=2)
-            square[block], neighbor[block] = partial.topk(k, largest=False)
-        square += queries.square[:, None]
-        rounding = 1e-14 * queries.square[:, None]  # Duplicates must be at exactly 0.
-        return square.masked_fill_(square < rounding, 0), neighbor
-
-    def search_others(self, k: int) -> tuple[Tensor, Tensor]:
+    def search_others(self, k: int) -> Neighbors:
         """`search` for the indexed points themselves, each leaving itself out."""
-        square, neighbor = self.search(self.points, k + 1)
-        itself = neighbor == torch.arange(len(neighbor), device=neighbor.device)[:, None]
-        itself[:, -1] |= ~itself.any(1)  # Its duplicates can crowd a point out of its own list.
-        return square[~itself].view(len(square), k), neighbor[~itself].view(len(square), k)
+        return self._search(self.points, k + 1).without_self()
+
+    def _as_points(self, x: Features) -> Points:
+        values: Features
+        if isinstance(x, Tensor):
+            values = x.double() if self.origin is None else x - self.origin
+            square = torch.einsum("ij,ij->i", values, values)
+        else:
+            values = x.with_values(x.values.double()).merged()
+            square = values.with_values(values.values.square()).row_sums()
+        if self.metric == "euclidean":
+            return Points(values, square)
+        scale = inverse_power(2 * square, 0.5)
+        values = (
+            values * scale[:, None] if isinstance(values, Tensor) else values.scaled(rows=scale)
+        )
+        return Points(values, torch.full_like(square, 0.5).masked_fill_(square == 0, torch.inf))
+
+    def _search(self, queries: Points, k: int) -> Neighbors:
+        if self.tree is not None:
+            workers = torch.get_num_threads()
+            distance, found = self.tree.query(queries.values, range(1, k + 1), workers=workers)
+            return Neighbors(torch.from_numpy(distance).square_(), torch.from_numpy(found))
+        if self.clusters is not None:
+            square, ids = self.clusters.search(queries.columns().T, k)
+            square.masked_fill_(queries.square.isinf()[:, None], torch.inf)
+        else:
+            square, ids = self._compare_all(queries, k)
+            square += queries.square[:, None]
+            square.masked_fill_(square < 1e-14 * queries.square[:, None], 0)  # Mere rounding.
+        return Neighbors(square, ids.clamp_(min=0))
+
+    def _compare_all(self, queries: Points, k: int) -> tuple[Tensor, Tensor]:
+        """The nearest points by `|b|^2 - 2 a.b`, one tile of queries and points at a time."""
+        side = CPU_TILE if self.device.type == "cpu" else ACCELERATOR_TILE
+        step = min(side, 4 * side**2 // queries.values.shape[1] + 1)  # Queries become dense.
+        distance = queries.square.new_full((len(queries.square), k), torch.inf)
+        ids, tiles = torch.full_like(distance, -1, dtype=torch.int64), [*self.points.blocks(side)]
+        keep_nearest = backend(distance).keep_nearest
+        for block, *best in zip(
+            queries.blocks(step), distance.split(step), ids.split(step), strict=True
+        ):
+            columns = (-2 * block.columns()).contiguous()
+            for number, (values, square) in enumerate(tiles):
+                keep_nearest((values @ columns).add_(square[:, None]), number * side, *best)
+        return distance, ids
+
+
+class KnownDistances:
+    """Stands in for a `NeighborIndex` where the distances to some neighbours are given."""
+
+    def __init__(self, distances: SparseMatrix) -> None:
+        self.distances, self.size, self.device = distances, distances.shape[0], distances.device
+
+    def search(self, x: Features, k: int) -> Neighbors:
+        """`x` holds the distances from new points to indexed ones. A stored 0 is a distance."""
+        assert isinstance(x, SparseMatrix)
+        (ptr, col, _), row = x.pattern.by_row, x.pattern.row
+        order = x.values.argsort(stable=True)
+        order = order[row[order].argsort(stable=True)]
+        place = ptr[:-1, None] + torch.arange(k, device=self.device)
+        place = place.where(place < ptr[1:, None], len(col))
+        square = pad(x.values[order].double().square(), (0, 1), value=torch.inf)
+        return Neighbors(square[place], pad(col[order].long(), (0, 1))[place])
+
+    def search_others(self, k: int) -> Neighbors:
+        pattern = self.distances.pattern
+        others = self.distances.values.masked_fill(pattern.row == pattern.col, torch.inf)
+        return self.search(self.distances.with_values(others), k)

@@ -1,15 +1,17 @@
 """Conjugate gradients for many right-hand sides at once."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyg_mer.sparse import SparseMatrix
 from pyg_mer.sparse.backends import backend
 
 # Reading the state makes the host wait for an accelerator. Steps past the goal change nothing.
-STEPS_BETWEEN_READS = 8
+STEPS_BETWEEN_READS = 16
 
 
 class Iterate(NamedTuple):
@@ -21,41 +23,46 @@ class Iterate(NamedTuple):
 
 
 def conjugate_gradients(
-    matmul: Callable[[Tensor], Tensor],
+    matrix: SparseMatrix,
     rhs: Tensor,
     *,
     tol: float,
     max_iter: int,
     project: Callable[[Tensor], object] | None = None,
 ) -> Iterate:
-    """Solves `matmul(X) = rhs` for a symmetric, positive semi-definite operator.
+    """Solves `(I + matrix) X = rhs`, for a symmetric, positive semi-definite operator.
+
+    Every such system has this form once it is scaled to a unit diagonal.
 
     The columns are solved as one long vector. They share a spectrum, so that takes about as many
     steps as the slowest of them, and flat sums are much faster than column-wise ones.
 
     Args:
-        matmul: Applies the operator to a tensor shaped like `rhs`.
+        matrix: Square, with one head, and of the dtype and device of `rhs`.
         rhs: The right-hand sides, which must lie in the operator's range.
         tol: The absolute Frobenius norm of the residual at which to stop.
-        max_iter: The most calls of `matmul`.
+        max_iter: The most steps, each with one product.
         project: Removes from its argument, in place, what rounding added outside the operator's
             range, which would otherwise grow without bound.
     """
+    if (matrix.shape, matrix.dtype, matrix.heads) != ((len(rhs), len(rhs)), rhs.dtype, 1):
+        raise ValueError(f"A {matrix.dtype} matrix of shape {matrix.shape} does not suit 'rhs'.")
     residual = rhs.clone(memory_format=torch.contiguous_format)
     if project is not None:
         project(residual)
-    solution, direction = torch.zeros_like(residual), residual.clone()
+    vectors = torch.zeros_like(residual), residual, residual.clone()
     state = rhs.new_zeros(2, dtype=torch.float64)
     state[0] = torch.dot(residual.flatten(), residual.flatten())
-    step, goal = backend(rhs).cg_step, float(tol) ** 2
-    between_reads = 1 if rhs.is_cpu else STEPS_BETWEEN_READS
-    calls = 0
-    square, steps = state.tolist()
-    while square > goal and steps == calls < max_iter:
-        for _ in range(min(between_reads, max_iter - calls)):
-            step(solution, residual, direction, matmul(direction), state, goal)
-            if project is not None:
+    rows, goal = matrix.pattern.by_row._replace(order=None), float(tol) ** 2
+    advance = partial(backend(rhs).cg_steps, rows, matrix.values, vectors, state, goal)
+    tried, (square, steps) = 0, state.tolist()
+    while square > goal and steps == tried < max_iter:
+        count = min(STEPS_BETWEEN_READS, max_iter - tried)
+        if project is None:
+            advance(count)
+        else:
+            for _ in range(count):
+                advance(1)
                 project(residual)
-            calls += 1
-        square, steps = state.tolist()
-    return Iterate(solution, int(steps), square <= goal)
+        tried, (square, steps) = tried + count, state.tolist()
+    return Iterate(vectors[0], int(steps), square <= goal)

@@ -1,20 +1,23 @@
-"""The calling pattern that all propagation modules share."""
+"""What all propagation modules share: when the solver stops, and what it says if it fails."""
 
-from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from pyg_mer.checks import check_count, check_positive
-from pyg_mer.inputs import Adjacency
-from pyg_mer.propagation.problem import Problem, read_problem
+from pyg_mer.checks import check_count, check_is_tensor, check_positive
 from pyg_mer.propagation.result import PropagationResult
+from pyg_mer.propagation.solver import Stopping
 
 Result = TypeVar("Result", bound=PropagationResult)
 
 
-class Propagation(torch.nn.Module, ABC, Generic[Result]):
+class Propagation(torch.nn.Module):
+    convergence_warning: type[Warning] = RuntimeWarning
+
     def __init__(self, tol: float, max_iter: int) -> None:
         super().__init__()
         check_positive("tol", tol)
@@ -24,46 +27,26 @@ class Propagation(torch.nn.Module, ABC, Generic[Result]):
         self.tol = tol
         self.max_iter = max_iter
 
-    def forward(
-        self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
-        *,
-        num_classes: int | None = None,
-    ) -> Tensor:
-        """Returns class probabilities, `[num_nodes, num_classes]`, without gradients.
+    @property
+    def _stopping(self) -> Stopping:
+        return Stopping(self.tol, self.max_iter)
 
-        Args:
-            y: Class ids, `[num_nodes]` or `[num_nodes, 1]`, with -1 for unlabelled nodes. Or
-                one-hot or soft rows, `[num_nodes, num_classes]`, with zeros for unlabelled nodes.
-            edge_index: The graph, as `[2, num_edges]`, an `EdgeIndex`, a sparse tensor or a
-                `SparseTensor`. Duplicate edges add up, loops are dropped, and a pair of nodes gets
-                the larger weight of its two directions.
-            mask: The nodes whose labels may be used, as booleans or an index. The rest of `y` is
-                never read.
-            edge_weight: Non-negative weights, `[num_edges]`. The computation is in float64 if they
-                are, or if there are none and the rows of `y` are. Otherwise it is in float32.
-            num_classes: The width of the result. By default, one more than the largest class id
-                inside `mask`, or the width of the rows of `y`.
-        """
-        return self.solve(y, edge_index, mask, edge_weight, num_classes=num_classes).probabilities
+    def _checked(self, result: Result) -> Result:
+        if not result.converged:
+            warnings.warn(
+                f"Label propagation did not converge: the residual is {result.residual:.1e} after "
+                f"{result.iterations} iterations, and the tolerance is {self.tol:.1e}. Raise "
+                "'max_iter', or regularise more, as with a larger 'decay'.",
+                self.convergence_warning,
+                stacklevel=3,
+            )
+        return result
 
-    def solve(
-        self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
-        *,
-        num_classes: int | None = None,
-    ) -> Result:
-        """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
-        with torch.no_grad():
-            problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
-            with torch.autocast(y.device.type, enabled=False):
-                return self._solve(problem)
 
-    @abstractmethod
-    def _solve(self, problem: Problem) -> Result: ...
+@contextmanager
+def plain_arithmetic(y: Tensor) -> Iterator[None]:
+    """Neither gradients nor autocast, on the device of the labels."""
+    check_is_tensor("y", y)
+    device = y.device.type if torch.amp.is_autocast_available(y.device.type) else "cpu"
+    with torch.no_grad(), torch.autocast(device, enabled=False):
+        yield

@@ -1,7 +1,7 @@
 """`ImbalancedLabelPropagation` as a scikit-learn classifier."""
 
+import copy
 import warnings
-from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,45 +9,50 @@ import scipy.sparse
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_consistent_length,
     check_is_fitted,
     check_non_negative,
-    column_or_1d,
     validate_data,
 )
 
 from pyg_mer.checks import check_choice
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
+from pyg_mer.graph.neighbors import METRICS
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
-from pyg_mer.propagation.new_points import new_point_probabilities
+from pyg_mer.propagation.new_points import NewPoints
+from pyg_mer.propagation.targets import as_column, encode, is_unlabelled
 from pyg_mer.sparse import Features, SparseMatrix
 
-# What an array of strings makes of the marks for unlabelled samples.
-_MISSING_AS_TEXT = ("-1", "-1.0", "nan", "None")
+
+class _NotConverged(ConvergenceWarning, RuntimeWarning):
+    """Caught by filters for scikit-learn's warning, and by those for the propagation modules'."""
 
 
 class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
     """A semi-supervised classifier to use in place of scikit-learn's `LabelSpreading`.
 
     It runs `ImbalancedLabelPropagation` on the `knn_affinity` graph of the samples, in float64.
-    Mark unlabelled samples with -1, `None` or NaN. If `y` holds just -1 and 1, those are read as
-    two classes, with a warning.
+    Mark unlabelled samples with -1, -100, `None`, NaN or an empty string. If `y` holds just -1 and
+    1, those are read as two classes, with a warning. A `fit` that fails changes nothing.
 
     Args:
         n_neighbors: The number of neighbours in the graph.
         affinity: `"knn"`, or `"precomputed"` if `X` holds non-negative weights, dense or sparse:
             `[samples, samples]` in `fit`, and `[new samples, samples]` in `predict`.
-        metric: `"euclidean"` or `"cosine"`.
+        metric: `"euclidean"`, `"cosine"`, or `"precomputed"` if `X` holds distances, in the shapes
+            above. A sparse `X` need hold only those to near samples, as scikit-learn's
+            `KNeighborsTransformer` and scanpy give them. The nearest `n_neighbors` are used.
         bandwidth: `"auto"`, a Gaussian bandwidth, or `None` for an unweighted graph.
+        approximate: As in `knn_affinity`.
         gamma: As in `ImbalancedLabelPropagation`. It is not the kernel width of `LabelSpreading`.
         decay: As in `ImbalancedLabelPropagation`.
         balanced: Whether to treat the classes as equally large.
         tol: The relative residual at which the solver stops.
-        max_iter: The most solver steps. Stopping there gives a `RuntimeWarning`.
+        max_iter: The most solver steps. Stopping there gives a `ConvergenceWarning`.
         device: The torch device to compute on.
 
     Attributes:
@@ -55,7 +60,8 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         transduction_: The label of every sample of `fit`.
         label_distributions_: Their class probabilities, `[samples, classes]`.
         reached_: Whether any label is connected to the sample.
-        gamma_: The `gamma` given or chosen, or `None` if `balanced`.
+        gamma_: The `gamma` given, or `None` if it is automatic or `balanced` is set.
+        ranking_: `ImbalancedResult.ranking` for the samples of `fit`, `[samples, classes]`.
         n_iter_: The number of solver steps.
 
     Example:
@@ -72,8 +78,9 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         affinity: str = "knn",
         metric: str = "euclidean",
         bandwidth: Bandwidth = "auto",
+        approximate: bool = False,
         gamma: float | Literal["auto"] = "auto",
-        decay: float = 0.01,
+        decay: float | Literal["auto"] = "auto",
         balanced: bool = False,
         tol: float = 1e-6,
         max_iter: int = 10_000,
@@ -83,6 +90,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.affinity = affinity
         self.metric = metric
         self.bandwidth = bandwidth
+        self.approximate = approximate
         self.gamma = gamma
         self.decay = decay
         self.balanced = balanced
@@ -92,8 +100,15 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Propagates the labels in `y` to all samples of `X`."""
+        fitted = copy.copy(self)
+        fitted._fit(X, y)
+        self.__dict__ = fitted.__dict__
+        return self
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
-        check_knn_arguments(self.n_neighbors, self.metric, self.bandwidth, "n_neighbors")
+        check_choice("metric", self.metric, (*METRICS, "precomputed"))
+        check_knn_arguments(self.n_neighbors, self.bandwidth, self.approximate, "n_neighbors")
         model = ImbalancedLabelPropagation(
             self.gamma,
             decay=self.decay,
@@ -101,52 +116,67 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
             tol=self.tol,
             max_iter=self.max_iter,
         )
+        model.convergence_warning = _NotConverged
         samples = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
-        classes, ids = _encode(y)
+        classes, ids = encode(y)
         check_consistent_length(samples, ids)
+        if self._is_pairwise() and samples.shape[0] != samples.shape[1]:
+            raise ValueError(
+                f"A precomputed 'X' must be square, but has shape {samples.shape}. For features, "
+                "use affinity='knn' and a metric other than 'precomputed'."
+            )
 
-        self._sparse = self.affinity == "precomputed" or scipy.sparse.issparse(samples)
-        self._device, self._decay = torch.device(self.device), self.decay
+        self._device, self._pairwise = torch.device(self.device), self._is_pairwise()
+        of_distances = self.affinity == "knn" and self.metric == "precomputed"
+        self._kept_distances = (self.n_neighbors + 1) * of_distances
+        self._sparse = self._pairwise or scipy.sparse.issparse(samples)
         self._graph: NeighborGraph | None = None
+        x = self._read(samples)
         if self.affinity == "precomputed":
-            if samples.shape[0] != samples.shape[1]:
-                raise ValueError(
-                    f"A precomputed 'X' must be square, but has shape {samples.shape}. "
-                    "Use affinity='knn' for features."
-                )
-            matrix = self._read_affinity(samples)
-            edge_index = torch.stack([matrix.pattern.row, matrix.pattern.col])
-            edge_weight = matrix.values
+            assert isinstance(x, SparseMatrix)
+            edge_index, edge_weight = torch.stack([x.pattern.row, x.pattern.col]), x.values
         else:
-            x = self._read_features(samples)
-            self._graph = NeighborGraph(x, self.n_neighbors, self.metric, self.bandwidth)
+            settings = self.n_neighbors, self.metric, self.bandwidth, self.approximate
+            self._graph = NeighborGraph(x, *settings, k_name="n_neighbors")
             edge_index, edge_weight = self._graph.edge_index, self._graph.edge_weight
         labels = torch.tensor(ids, device=self._device)
         self._result = model.solve(labels, edge_index, edge_weight=edge_weight)
 
         self.classes_ = classes
-        self.label_distributions_ = self._result.probabilities.numpy(force=True)
+        self.label_distributions_ = self._result._probabilities.numpy(force=True)
         self.transduction_ = classes[self.label_distributions_.argmax(1)]
+        self.ranking_ = self._result.ranking.numpy(force=True)
         self.reached_ = self._result.reached.numpy(force=True)
-        if not self.reached_.all():
+        self.gamma_ = self._result.gamma
+        self.n_iter_ = self._result.iterations
+        if len(classes) == 1:
+            warnings.warn(
+                "All labels are of one class, so every sample is given it. To find the samples "
+                "most like them, use 'ranking_' or decision_function.",
+                stacklevel=3,
+            )
+        elif not self.reached_.all():
             warnings.warn(
                 f"No label reaches {(~self.reached_).sum()} samples, which get the overall label "
                 "frequencies: see 'reached_'. Label some of them, or raise 'n_neighbors'.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        self.gamma_ = self._result.gamma
-        self.n_iter_ = self._result.iterations
-        return self
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """The class probabilities of new samples, from their neighbours among those of `fit`."""
-        check_is_fitted(self, "classes_")
-        samples = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        if self._graph is None:
-            affinity = self._read_affinity(samples)
-        else:
-            affinity = self._graph.affinity(self._read_features(samples))
-        return new_point_probabilities(self._result, affinity, self._decay).numpy(force=True)
+        return self._new_points(X).probabilities().numpy(force=True)
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Scores by which to rank new samples.
+
+        They are log-probabilities, `[samples, classes]`. For two classes they are the log-odds of
+        the second, and for one class the `ranking_` of the new samples, each `[samples]`.
+        """
+        points = self._new_points(X)
+        if len(self.classes_) == 1:
+            return points.ranking()[:, 0].numpy(force=True)
+        logs = points.probabilities().clamp_(min=1e-300).log_().numpy(force=True)
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """The classes of new samples. For the samples of `fit`, read `transduction_`."""
@@ -155,23 +185,36 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy on the labelled samples, so that cross-validation takes partial labels."""
-        predicted, labels = self.predict(X), _as_column(y)
+        predicted, labels = self.predict(X), as_column(y)
         check_consistent_length(predicted, labels, sample_weight)
-        known = ~_is_unlabelled(labels) | (-1 in self.classes_.tolist())
+        known = ~is_unlabelled(labels) | (-1 in self.classes_.tolist())
+        if not known.any():
+            raise ValueError("'y' has no label to score. Cross-validate with cv=LabelledKFold().")
         weight = None if sample_weight is None else np.asarray(sample_weight)[known]
         return accuracy_score(labels[known].tolist(), predicted[known], sample_weight=weight)
 
-    def _read_features(self, samples: Any) -> Features:
-        if self._sparse:
-            return self._read_matrix(samples)
-        dense = samples.toarray() if scipy.sparse.issparse(samples) else samples
-        return torch.tensor(np.ascontiguousarray(dense), device=self._device)
+    def _is_pairwise(self) -> bool:
+        return "precomputed" in (self.affinity, self.metric)
 
-    def _read_affinity(self, samples: Any) -> SparseMatrix:
-        check_non_negative(samples, "a precomputed 'X'")
-        return self._read_matrix(samples)
+    def _new_points(self, X: ArrayLike) -> NewPoints:
+        check_is_fitted(self, "classes_")
+        x = self._read(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+        affinity = x if self._graph is None else self._graph.affinity(x)
+        assert isinstance(affinity, SparseMatrix)
+        return NewPoints(self._result, affinity)
 
-    def _read_matrix(self, samples: Any) -> SparseMatrix:
+    def _read(self, samples: Any) -> Features:
+        """Samples in the form of those of `fit`."""
+        given_sparse = scipy.sparse.issparse(samples)
+        if not self._sparse:
+            dense = samples.toarray() if given_sparse else samples
+            return torch.tensor(np.ascontiguousarray(dense), device=self._device)
+        if self._pairwise:
+            check_non_negative(samples, "a precomputed 'X'")
+        if self._kept_distances and not given_sparse:  # Its zeros are distances too.
+            nearest = np.argsort(samples, axis=1, kind="stable")[:, : self._kept_distances]
+            rows = np.arange(len(samples)).repeat(nearest.shape[1]), nearest.ravel()
+            samples = scipy.sparse.coo_array((samples[rows], rows), samples.shape)
         matrix = scipy.sparse.coo_array(samples)
         row, col, values = (
             torch.tensor(array, device=self._device) for array in (*matrix.coords, matrix.data)
@@ -181,62 +224,8 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        if self.affinity == "precomputed":
+        if self._is_pairwise():
             tags.input_tags.pairwise = tags.input_tags.positive_only = True
             # scikit-learn's score check passes a linear kernel, which says little about nearness.
             tags.classifier_tags.poor_score = True
         return tags
-
-
-def _as_column(y: ArrayLike) -> NDArray[Any]:
-    # As objects, so that NumPy does not turn a NaN in a list of strings into a class "nan".
-    return column_or_1d(np.array(y, dtype=object) if isinstance(y, list | tuple) else y, warn=True)
-
-
-def _is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
-    def missing(label: object) -> bool:
-        if isinstance(label, str | bytes):
-            return label in _MISSING_AS_TEXT
-        return not isinstance(label, Real | np.bool_) or label != label or label == -1
-
-    return np.array([missing(label) for label in labels.tolist()], dtype=bool)
-
-
-def _check_markers_survived(labels: NDArray[Any]) -> None:
-    """An unsigned array wraps -1 around, and one of short strings cuts any marker short."""
-    if labels.dtype.kind == "u":
-        remains = [np.iinfo(labels.dtype).max]
-    else:
-        remains = np.array(["-1", "nan", "None"]).astype(labels.dtype).tolist()
-    values, counts = np.unique(labels, return_counts=True)
-    if (commonest := values[counts.argmax()].item()) in remains:
-        warnings.warn(
-            f"The commonest class in 'y' is {commonest!r}, which is what an array of "
-            f"{labels.dtype} makes of a mark for unlabelled samples. If it is one, convert 'y' to "
-            "dtype object before marking them.",
-            stacklevel=4,
-        )
-
-
-def _encode(y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The classes, and each sample's place among them or -1."""
-    labels = _as_column(y)
-    known = ~_is_unlabelled(labels)
-    if labels.dtype.kind in "Uu" and known.all():
-        _check_markers_survived(labels)
-    if set(labels[known].tolist()) == {1} and set(labels[~known].tolist()) == {-1}:
-        warnings.warn(
-            "'y' holds only -1 and 1, which are read as two classes. If -1 means unlabelled, "
-            "label a sample of another class too.",
-            stacklevel=3,
-        )
-        known[:] = True
-    if not known.any():
-        raise ValueError("'y' has no label. Give at least one sample a class other than -1.")
-    given = labels[known]
-    if given.dtype == object and not isinstance(given[0], str):
-        given = np.array(given.tolist())
-    check_classification_targets(given)
-    ids = np.full(len(labels), -1, dtype=np.int64)
-    classes, ids[known] = np.unique(given, return_inverse=True)
-    return classes, ids

@@ -1,84 +1,111 @@
 """The imbalanced label propagation of chapter 3 of the thesis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Literal
 
-import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.propagation import leave_one_out
-from pyg_mer.propagation.base import Propagation
-from pyg_mer.propagation.probabilities import (
-    DEFAULT_TEMPERATURE,
-    class_probabilities,
-    typical_spread,
-)
-from pyg_mer.propagation.problem import Problem
+from pyg_mer.inputs import Adjacency
+from pyg_mer.propagation.base import Propagation, plain_arithmetic
+from pyg_mer.propagation.contrast import centred_logits
+from pyg_mer.propagation.features import embed, feature_logits
+from pyg_mer.propagation.fixed import Fixed, fit_fixed
+from pyg_mer.propagation.labels import Form
+from pyg_mer.propagation.potential import Potential, solve_potential
+from pyg_mer.propagation.prior import count_classes, prior_logits, read_prior
+from pyg_mer.propagation.probabilities import class_probabilities
+from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
-from pyg_mer.propagation.solver import CentredSystem, Convergence
-from pyg_mer.sparse import inverse_power
+from pyg_mer.propagation.shares import softmax
+from pyg_mer.propagation.steady import Steady, fit_steady
+from pyg_mer.propagation.support import Support
 
-
-class Terms(NamedTuple):
-    """`Z` and `b` on the rescaled graph. Neither depends on `gamma`."""
-
-    problem: Problem
-    potential: Tensor  # Z, [nodes, columns]
-    bias: Tensor  # b, [components, columns]
-
-    def score(self, potential: Tensor, component: Tensor, gamma: float | None) -> Tensor:
-        """The scores of rows of `Z`. They are balanced if `gamma` is None."""
-        if gamma is None:
-            return potential * inverse_power(self.problem.counts)[component]
-        return self.bias[component].add_(potential, alpha=gamma)
-
-    def node_scores(self, gamma: float | None) -> Tensor:
-        return self.score(self.potential, self.problem.graph.component, gamma)
+# Takes the probabilities of the graph alone, and returns logits that also use `x` or `prior`.
+Evidence = Callable[[Problem, Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class ImbalancedResult(PropagationResult):
-    """A `PropagationResult` that can be scored again at another `gamma`.
+    """A `PropagationResult` that also ranks the nodes, and can be scored at another `gamma`.
+
+    Its `scores` are the thesis's `F` for a fixed `gamma`, and `Z` divided by the label counts if
+    balanced. With `gamma="auto"`, `x` or `prior` they are centred logits.
 
     Attributes:
-        gamma: The value given or chosen, or `None` for balanced scores.
-        temperature: The factor on the normalised scores inside the softmax.
+        gamma: The value given, or `None` for automatic or balanced scores.
+        decay: The value given, or the least that was chosen for any component.
     """
 
     gamma: float | None
-    temperature: float
-    _terms: Terms = field(repr=False)
-    _typical: Tensor = field(repr=False)
+    decay: float
+    _fitted: Fixed | Steady = field(repr=False)
+    _evidence: Evidence | None = field(repr=False)
+
+    @property
+    def predictions(self) -> Tensor:
+        """Every node's most probable class, or with `multilabel` whether it has each tag."""
+        multilabel = self._fitted.potential.problem.labels.multilabel
+        return self.probabilities > 0.5 if multilabel else super().predictions
+
+    @cached_property
+    def ranking(self) -> Tensor:
+        """How close each node is to each class's labels, `[num_nodes, num_classes]`.
+
+        It is the time that short random walks from those labels spend at the node, divided by
+        that of walks from everywhere. So 1 is average, a component without such a label has 0, and
+        nodes of different components compare. The part above 1 counts for more at a node with many
+        links. It uses neither the other classes, `x` nor `prior`.
+        """
+        potential = self._ranking_potential
+        graph, labels, _ = potential.problem
+        support, spread = (
+            Support(graph.adjacency, graph.components).of_nodes,
+            graph.components.spread,
+        )
+        return labels.widen(potential.ranking(potential.values, support, spread))
+
+    @cached_property
+    def _ranking_potential(self) -> Potential:
+        potential = self._fitted.potential
+        if self.decay > 0:
+            return potential
+        with plain_arithmetic(potential.values):  # Endless walks forget where they began.
+            return solve_potential(potential.problem, "auto", potential.stopping)
 
     def with_gamma(self, gamma: float) -> "ImbalancedResult":
         """The result that this fixed `gamma` gives, at no new solve."""
         check_positive("gamma", gamma)
-        convergence = Convergence(self.iterations, self.residual, self.converged)
-        return _result(self._terms, float(gamma), convergence)
+        with plain_arithmetic(self.scores):
+            return _result(self._fitted.potential, float(gamma), self._evidence)
 
 
-class ImbalancedLabelPropagation(Propagation[ImbalancedResult]):
+class ImbalancedLabelPropagation(Propagation):
     """Label propagation for few labels and skewed classes, from chapter 3 of Deng's thesis (2021).
 
     In every connected component, with `b` its label counts divided by its volume, it solves
 
-        ((1 + decay) D - A) Z = Y - D b,    sum(D Z) = 0
+        ((1 + decay) D - A) Z = Y - D b,    sum(D Z) = 0.
 
-    and scores `F = gamma Z + b`. On a connected graph with `decay=0` that is the thesis's
-    `F = gamma (D - A + gamma D G)^-1 Y`. A node is given one of the classes that have a label in
-    its component, or the overall label frequencies if there is none.
+    A fixed `gamma` scores `F = gamma Z + b`. On a connected graph with `decay=0` that is the
+    thesis's `F = gamma (D - A + gamma D G)^-1 Y`. By default the classes are instead read from `Z`
+    so that their sizes suit the label counts and neighbours agree.
 
     It is called as PyG's `LabelPropagation` is, and has no learnable parameters.
 
     Args:
-        gamma: The weight of the graph against the label counts. Small values favour the classes
-            with many labels. `"auto"` chooses from the class sizes that result and by leave-one-out
-            on up to 64 labels, and also fits the temperature of the probabilities.
+        gamma: `"auto"` for the default above, or the weight of the graph against the label counts:
+            small values favour the classes with many labels.
         decay: How fast a label's influence fades: it spans about `decay ** -0.5` hops. It also
-            bounds the number of solver steps. 0 gives the thesis's method.
+            bounds the number of solver steps. `"auto"` is 0.01, or as much less as it takes to
+            reach nearly all of a component. 0 gives the thesis's method.
         balanced: Whether to score `Z` divided by the label counts, and ignore `gamma`. Choose it
-            for balanced accuracy, or if the label counts do not reflect the class sizes.
+            to find most nodes of a rare class at the cost of many false alarms.
+        multilabel: Whether `y` has a column of 0s and 1s for each tag, of which a node may have
+            any number. Each tag gets its own probability. Without a `mask` or rows of -1 or NaN to
+            mark the unlabelled nodes, a row of zeros is one.
         tol: The relative residual at which the solver stops.
         max_iter: The most solver steps. Stopping there gives a `RuntimeWarning`.
 
@@ -95,89 +122,114 @@ class ImbalancedLabelPropagation(Propagation[ImbalancedResult]):
         self,
         gamma: float | Literal["auto"] = "auto",
         *,
-        decay: float = 0.01,
+        decay: float | Literal["auto"] = "auto",
         balanced: bool = False,
+        multilabel: bool = False,
         tol: float = 1e-6,
         max_iter: int = 10_000,
     ) -> None:
         super().__init__(tol, max_iter)
-        if not isinstance(gamma, str):
-            check_positive("gamma", gamma)
-        elif gamma != "auto":
-            raise ValueError(f"'gamma' must be 'auto' or a positive number, but is {gamma!r}.")
-        check_positive("decay", decay, or_zero=True)
+        for name, value in ("gamma", gamma), ("decay", decay):
+            if not isinstance(value, str):
+                check_positive(name, value, or_zero=name == "decay")
+            elif value != "auto":
+                raise ValueError(f"'{name}' must be 'auto' or a number, but is {value!r}.")
         check_choice("balanced", balanced, (True, False))
+        check_choice("multilabel", multilabel, (True, False))
         self.gamma = gamma
         self.decay = decay
         self.balanced = balanced
+        self.multilabel = multilabel
 
-    def _solve(self, problem: Problem) -> ImbalancedResult:
-        graph, labels, counts = problem
-        system = CentredSystem(graph, self.decay)
-        bias = counts / graph.volume[:, None]
-        sources = labels.dense() - graph.degree[:, None] * bias[graph.component]
-        potential, _, convergence = system.solve(sources, self.tol, self.max_iter)
-        terms = Terms(problem, potential, bias)
-        if self.balanced:
-            return _result(terms, None, convergence)
-        if self.gamma != "auto":
-            return _result(terms, float(self.gamma), convergence)
+    def forward(
+        self,
+        y: Tensor,
+        edge_index: Adjacency,
+        mask: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        num_classes: int | None = None,
+        x: Adjacency | None = None,
+        prior: Tensor | None = None,
+    ) -> Tensor:
+        """Returns class probabilities, `[num_nodes, num_classes]`, without gradients.
 
-        if not leave_one_out.gamma_matters(problem):
-            return _result(terms, leave_one_out.DEFAULT_GAMMA, convergence)
-        start, picked = _starting_gamma(terms, self.decay), leave_one_out.pick_labels(problem)
-        if len(picked) < 2:  # One label can never outweigh the start.
-            return _result(terms, start, convergence)
-        held = leave_one_out.hold_out(problem, system, potential, picked, self.tol, self.max_iter)
-        convergence = convergence._replace(converged=convergence.converged and held.converged)
-        return _result(terms, leave_one_out.choose_gamma(held, start), convergence, held)
+        Args:
+            y: Class ids, `[num_nodes]` or `[num_nodes, 1]`, negative or NaN for unlabelled nodes.
+                Or one-hot or soft rows, `[num_nodes, num_classes]`, with zeros for those.
+            edge_index: The graph, as `[2, num_edges]`, an `EdgeIndex`, a sparse tensor or a
+                `SparseTensor`. Duplicate edges add up, loops are dropped, and a pair of nodes gets
+                the larger weight of its two directions.
+            mask: The nodes whose labels may be used, as booleans or an index. The rest of `y` is
+                never read.
+            edge_weight: Non-negative weights, `[num_edges]`. The computation is in float64 if they
+                are, or if there are none and the rows of `y` are. Otherwise it is in float32.
+            num_classes: The width of the result. By default, one more than the largest class id
+                inside `mask`, or the width of the rows of `y`.
+            x: Node features, `[num_nodes, num_features]`, dense or sparse. They are weighed
+                against the graph, with nothing to tune.
+            prior: Any model's class probabilities, `[num_nodes, num_classes]`, to be corrected
+                along the graph. Pass `x` or `prior`, not both.
+        """
+        return self.solve(
+            y, edge_index, mask, edge_weight, num_classes=num_classes, x=x, prior=prior
+        ).probabilities
+
+    def solve(
+        self,
+        y: Tensor,
+        edge_index: Adjacency,
+        mask: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        num_classes: int | None = None,
+        x: Adjacency | None = None,
+        prior: Tensor | None = None,
+    ) -> ImbalancedResult:
+        """Takes the arguments of `forward`, and also returns scores, ranking and convergence."""
+        if x is not None and prior is not None:
+            raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
+        with plain_arithmetic(y):
+            if prior is not None:
+                num_classes = count_classes(prior, num_classes)
+            form: Form = "tags" if self.multilabel else "used" if prior is None else "all"
+            problem = read_problem(y, edge_index, mask, edge_weight, num_classes, form)
+            evidence: Evidence | None = None
+            if x is not None:
+                evidence = partial(feature_logits, embed(x, problem), self.balanced)
+            elif prior is not None:
+                evidence = partial(prior_logits, read_prior(prior, problem.labels), self.balanced)
+            potential = solve_potential(problem, self.decay, self._stopping)
+            return self._checked(
+                _result(potential, None if self.balanced else self.gamma, evidence)
+            )
 
     def extra_repr(self) -> str:
-        return f"gamma={self.gamma!r}, decay={self.decay}, balanced={self.balanced}"
-
-
-def _starting_gamma(terms: Terms, decay: float) -> float:
-    """The usual value, unless many nodes lie far away or its class sizes belie the label counts.
-
-    Far from all labels the scores tend to `b (1 - gamma / decay)`, so a `gamma` above `decay` hands
-    those nodes to the class with the fewest labels. On a mesh they can be most of the graph.
-    """
-    graph, _, counts = terms.problem
-    present = counts > 0
-
-    def log_likelihood(gamma: float) -> float:
-        scores = terms.node_scores(gamma).masked_fill_(~present[graph.component], -torch.inf)
-        cells = scores.argmax(1).add_(graph.component, alpha=counts.size(1))
-        sizes = cells.bincount(minlength=counts.numel()).view_as(counts) + present.double()
-        return float(torch.xlogy(counts, sizes / sizes.sum(1, keepdim=True)).sum())
-
-    usual = leave_one_out.DEFAULT_GAMMA
-    cautious = min(max(0.9 * decay, min(leave_one_out.GAMMAS)), usual)
-    # `decay Z + b` is the label mass that arrives, and `b` is its mean.
-    mean = terms.bias.sum(1)[graph.component]
-    far = decay * terms.potential.sum(1) + mean < 0.1 * mean
-    if far.sum() > 0.1 * mean.count_nonzero():
-        return cautious
-    # Chance alone gains about half a unit for each free class share.
-    chance = 0.5 * int(present.sum() - present.any(1).sum())
-    return cautious if log_likelihood(cautious) > log_likelihood(usual) + chance else usual
+        settings = f"gamma={self.gamma!r}, decay={self.decay!r}, balanced={self.balanced}"
+        return settings + ", multilabel=True" * self.multilabel
 
 
 def _result(
-    terms: Terms,
-    gamma: float | None,
-    convergence: Convergence,
-    held: leave_one_out.HeldOut | None = None,
+    potential: Potential, gamma: float | Literal["auto"] | None, evidence: Evidence | None
 ) -> ImbalancedResult:
-    graph, labels, counts = terms.problem
-    scores = terms.node_scores(gamma)
-    # If most nodes tie, the typical spread is rounding error, which must not become confidence.
-    typical = typical_spread(terms.problem, scores).clamp_(min=1e-3 * (gamma or 1) / graph.volume)
-    temperature = DEFAULT_TEMPERATURE
-    if held is not None and gamma is not None:
-        temperature = leave_one_out.choose_temperature(held, gamma, typical)
-    probabilities = class_probabilities(
-        scores, counts[graph.component], typical[graph.component], labels.frequencies(), temperature
+    """The scores are balanced if `gamma` is None."""
+    problem = potential.problem
+    spread = problem.graph.components.spread
+    fitted: Fixed | Steady
+    if gamma == "auto":
+        fitted, logits = fit_steady(potential)
+        gamma, scores = None, centred_logits(logits, spread(problem.counts > 0))
+    else:
+        gamma = None if gamma is None else float(gamma)
+        fitted, scores = fit_fixed(potential, gamma)
+        logits = fitted.logits(potential.values, spread)
+    probabilities = class_probabilities(potential, potential.values, logits, spread)
+    if evidence is not None:
+        logits = evidence(
+            problem, problem.labels.hold(probabilities, problem.labels.distributions())
+        )
+        scores, probabilities = logits - logits.mean(2, keepdim=True), softmax(logits)
+    outputs = finish(problem, scores, probabilities)
+    return ImbalancedResult(
+        *outputs, *potential.convergence, gamma, float(potential.decay.min()), fitted, evidence
     )
-    outputs = finish(terms.problem, scores / graph.unit[:, None], probabilities)
-    return ImbalancedResult(*outputs, *convergence, gamma, temperature, terms, typical)

@@ -1,43 +1,63 @@
 """Reads and checks every way of giving labels."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_mer.checks import check_count, check_is_tensor
 from pyg_mer.limits import check_fits_memory
 
 # A result holds scores and probabilities, and a caller soon makes a third matrix of that size.
 OUTPUT_COPIES = 3
+# Of a matrix with a column for each class that has a label, as the solver holds them.
+WORKING_COPIES = 6
+
+# Which columns the labels get: the classes that have a label, all classes, or two for each tag.
+Form = Literal["used", "all", "tags"]
 
 
 class Labels(NamedTuple):
-    """The labelled nodes. Only classes that have a label get a column, so unused ids are free."""
+    """The labelled nodes of some tasks, each a choice among classes.
+
+    Ordinary labels are one task, in which a class without a label needs no column, so unused
+    ids are free. With `multilabel`, each tag is a task with the two classes "no" and "yes".
+    """
 
     nodes: Tensor  # [labels], ascending
-    rows: Tensor  # [labels, columns], the non-zero part of Y
-    classes: Tensor  # [columns], the class of each column
+    rows: Tensor  # [labels, tasks, classes], the non-zero part of Y
+    classes: Tensor  # each class's or tag's column in a result
     num_nodes: int
     num_classes: int
+    multilabel: bool
 
     def dense(self) -> Tensor:
         """`Y`, with a row for every node."""
-        zeros = self.rows.new_zeros(self.num_nodes, len(self.classes))
-        return zeros.index_copy_(0, self.nodes, self.rows)
+        return self.hold(self.rows.new_zeros(self.num_nodes, *self.rows.shape[1:]), self.rows)
+
+    def hold(self, values: Tensor, rows: Tensor) -> Tensor:
+        """Overwrites the labelled nodes' values with `rows`."""
+        return values.index_copy_(0, self.nodes, rows)
 
     def is_labelled(self) -> Tensor:
         flags = self.nodes.new_zeros(self.num_nodes, dtype=torch.bool)
         return flags.index_fill_(0, self.nodes, True)
 
+    def distributions(self) -> Tensor:
+        return self.rows / self.rows.sum(2, keepdim=True)
+
     def frequencies(self) -> Tensor:
-        return self.rows.sum(0) / self.rows.sum()
+        return self.rows.sum(0) / self.rows.sum((0, 2))[:, None]
 
     def widen(self, values: Tensor) -> Tensor:
-        """Adds a column of zeros for every class without a label."""
+        """A column for each tag or class, of zeros for a class without a label."""
+        if self.multilabel:
+            return values[..., 1].contiguous()
         if len(self.classes) == self.num_classes:
-            return values
-        return values.new_zeros(len(values), self.num_classes).index_copy_(1, self.classes, values)
+            return values[:, 0].contiguous()
+        zeros = values.new_zeros(len(values), self.num_classes)
+        return zeros.index_copy_(1, self.classes, values[:, 0])
 
 
 def count_rows(y: Tensor) -> int:
@@ -56,42 +76,62 @@ def holds_ids(y: Tensor) -> bool:
 
 
 def read_labels(
-    y: Tensor, mask: Tensor | None, num_classes: int | None, dtype: torch.dtype
+    y: Tensor, mask: Tensor | None, num_classes: int | None, dtype: torch.dtype, form: Form
 ) -> Labels:
-    """Reads class ids or rows. What lies outside `mask` is never looked at."""
-    num_nodes = count_rows(y)
+    """Reads class ids, rows or tags. What lies outside `mask` is never looked at."""
+    multilabel = form == "tags"
+    num_nodes, ids = count_rows(y), holds_ids(y) and not multilabel
     if num_classes is not None:
         check_count("num_classes", num_classes)
+    if multilabel and y.dim() == 1:
+        raise ValueError(
+            "With multilabel=True, 'y' needs a column for each tag, but has shape "
+            f"{list(y.shape)}. Pass y[:, None] for one tag, or leave 'multilabel' out for classes."
+        )
     nodes = _masked_nodes(mask, num_nodes, y.device)
     given = y.to_dense()[nodes]
-    if holds_ids(y):
+    if ids:
         given = _class_ids(given.flatten())
         known = given >= 0
     else:
-        given = _class_rows(given, dtype)
-        known = given.any(1)
-    nodes, given = nodes[known], given[known]
+        given = given.to(dtype)
+        # A node may have no tag at all, but only a mask can say so.
+        empty_counts = multilabel and (mask is not None or bool(_is_missing(given).any()))
+        known = ~_is_missing(given).all(1) & (given.any(1) | empty_counts)
+    kept = known.nonzero().flatten()
+    nodes, given = nodes[kept], given[kept]
     if len(nodes) == 0:
         raise ValueError(
             f"'y' has no label{'' if mask is None else ' inside the mask'}: it needs at least one "
-            "class id other than -1, or one row that is not zero."
+            "class id that is not negative, or one row that is not zero."
         )
 
-    needed = int(given.max()) + 1 if holds_ids(y) else y.size(1)
+    needed = int(given.max()) + 1 if ids else y.size(1)
     num_classes = needed if num_classes is None else int(num_classes)
-    if num_classes < needed:
+    if num_classes < needed or (multilabel and num_classes > needed):
         raise ValueError(
-            f"'num_classes' is {num_classes}, but 'y' has {needed} classes. Raise it or omit it."
+            f"'num_classes' is {num_classes}, but 'y' has {needed} classes. Make them agree, and "
+            "give any 'prior' a column for each."
         )
-    _check_scores_fit(num_nodes, num_classes, needed, dtype, y.device)
-    if holds_ids(y):
-        classes, column = given.unique(return_inverse=True)
-        rows = torch.zeros(len(nodes), len(classes), dtype=dtype, device=y.device)
-        rows.scatter_(1, column[:, None], 1)
+    cause = (
+        f"'num_classes' is {num_classes}"
+        if num_classes > needed
+        else f"'y' names class {needed - 1}"
+    )
+    _check_fits(OUTPUT_COPIES * num_classes, num_nodes, dtype, y.device, cause)
+    if form != "used":
+        classes = torch.arange(num_classes, device=y.device)
     else:
-        classes = given.any(0).nonzero().flatten()
-        rows = given[:, classes]
-    return Labels(nodes, rows, classes, num_nodes, num_classes)
+        classes = given.unique() if ids else given.any(0).nonzero().flatten()
+    cause = f"'y' has {len(classes)} classes"
+    _check_fits(WORKING_COPIES * len(classes), num_nodes, dtype, y.device, cause)
+    if multilabel:
+        rows = _tag_rows(given)
+    elif ids:
+        rows = (given[:, None, None] == classes).to(dtype)
+    else:
+        rows = pad(_class_rows(given), (0, num_classes - needed))[:, None, classes]
+    return Labels(nodes, rows, classes, num_nodes, num_classes, multilabel)
 
 
 def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> Tensor:
@@ -127,36 +167,59 @@ def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> 
     return nodes
 
 
+def _is_missing(values: Tensor) -> Tensor:
+    """NaN, or a negative whole number, as -1 and the -100 that torch's losses ignore."""
+    return values.isnan() | ((values < 0) & (values.long() == values))
+
+
 def _class_ids(values: Tensor) -> Tensor:
-    ids = values.long()
-    bad = values[(ids < -1) | (ids != values)]
+    if values.dtype == torch.uint8 and (values == 255).any():
+        raise ValueError(
+            "'y' is uint8 and holds 255, which is what that type makes of -1. Call to(torch.int8) "
+            "if it marks unlabelled nodes, and long() if it is a class."
+        )
+    ids, missing = values.long(), _is_missing(values)
+    bad = values[~missing & (ids != values)]
     if len(bad):
         raise ValueError(
             f"'y' holds {bad[0].item()}, which is no class id. Use whole numbers from 0, and -1 "
             "or 'mask' for unlabelled nodes. Soft labels need one column for every class."
         )
-    return ids
+    return ids.masked_fill(missing, -1)
 
 
-def _class_rows(values: Tensor, dtype: torch.dtype) -> Tensor:
-    rows = values.to(dtype)
+def _class_rows(rows: Tensor) -> Tensor:
     bad = rows[~(rows.isfinite() & (rows >= 0))]
     if len(bad):
         raise ValueError(
             f"The rows of 'y' must be finite and non-negative, but hold {float(bad[0])}. "
             "Use a row of zeros or 'mask' for an unlabelled node, and softmax for logits."
         )
+    if ((rows == 1).sum(1) > 1).any():
+        raise ValueError(
+            "A row of 'y' holds several ones. If they are tags, use "
+            "ImbalancedLabelPropagation(multilabel=True). If they are shares of one label, divide "
+            "each row by its sum."
+        )
     return rows
 
 
-def _check_scores_fit(
-    num_nodes: int, num_classes: int, needed: int, dtype: torch.dtype, device: torch.device
+def _tag_rows(tags: Tensor) -> Tensor:
+    bad = tags[~((tags >= 0) & (tags <= 1))]
+    if len(bad):
+        raise ValueError(
+            f"With multilabel=True, a labelled row of 'y' must lie between 0 and 1, but holds "
+            f"{float(bad[0])}. Use 0 for a tag that a node lacks, and 'mask' for unlabelled nodes."
+        )
+    return torch.stack([1 - tags, tags], dim=2)
+
+
+def _check_fits(
+    columns: int, num_nodes: int, dtype: torch.dtype, device: torch.device, cause: str
 ) -> None:
-    given = num_classes > needed
     check_fits_memory(
-        OUTPUT_COPIES * num_nodes * num_classes * dtype.itemsize,
+        num_nodes * columns * dtype.itemsize,
         device,
-        (f"'num_classes' is {num_classes}" if given else f"'y' names class {needed - 1}")
-        + f" for {num_nodes} nodes",
+        f"{cause} for {num_nodes} nodes",
         "Number the classes from 0, with -1 for unlabelled nodes.",
     )

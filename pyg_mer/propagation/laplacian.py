@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.propagation.base import Propagation
-from pyg_mer.propagation.problem import Problem
+from pyg_mer.inputs import Adjacency
+from pyg_mer.propagation.base import Propagation, plain_arithmetic
+from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
-from pyg_mer.propagation.solver import Convergence, LaplacianSystem
+from pyg_mer.propagation.solver import Convergence, LaplacianSystem, Solved, in_enough_precision
 from pyg_mer.sparse import inverse_power
 
 # Takes a diagonal and a right-hand side, and returns (diag(diagonal) - A)^-1 rhs.
@@ -20,14 +21,14 @@ Inverse = Callable[[Tensor, Tensor], Tensor]
 def gfhf(problem: Problem, inverse: Inverse, *, class_mass: bool = True) -> Tensor:
     graph, labels, _ = problem
     known = labels.dense()
-    harmonic = inverse(graph.degree * ~labels.is_labelled(), graph.adjacency @ known)
+    harmonic = inverse(graph.degree.flatten() * ~labels.is_labelled(), graph.adjacency @ known)
     if class_mass:
         harmonic *= labels.frequencies() * inverse_power(harmonic.sum(0))
     return harmonic + known
 
 
 def lgc(problem: Problem, inverse: Inverse, *, rho: float = 0.01) -> Tensor:
-    root = problem.graph.degree.sqrt()[:, None]
+    root = problem.graph.degree.sqrt()
     return rho * root * inverse((1 + rho) * problem.graph.degree, root * problem.labels.dense())
 
 
@@ -42,13 +43,13 @@ def lpqc(problem: Problem, inverse: Inverse, *, mu1: float = 1.0, mu2: float = 0
 def parw(problem: Problem, inverse: Inverse, *, absorption: float | Tensor = 0.1) -> Tensor:
     graph, labels, _ = problem
     rate = torch.as_tensor(absorption, dtype=graph.unit.dtype, device=graph.unit.device)
-    if rate.dim() and rate.shape != graph.unit.shape:
+    if rate.dim() and rate.shape != (labels.num_nodes,):
         raise ValueError(
             f"'absorption' has shape {list(rate.shape)} but 'y' has {labels.num_nodes} rows. "
             "Give one number, or one for every node."
         )
-    rate = rate / graph.unit
-    return inverse(graph.adjacency.row_sums() + rate, rate[:, None] * labels.dense())
+    rate = rate.view(-1, 1, 1) * graph.mean_edge_weight()
+    return inverse(graph.adjacency.row_sums().view(-1, 1, 1) + rate, rate * labels.dense())
 
 
 METHODS: dict[str, Callable[..., Tensor]] = {
@@ -56,7 +57,7 @@ METHODS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class LaplacianLabelPropagation(Propagation[PropagationResult]):
+class LaplacianLabelPropagation(Propagation):
     """The classic Laplacian methods, as unified in Table 3.1 of Deng's thesis (2021).
 
     With `L = D - A`, `S = D^-1/2 A D^-1/2` and `J` the diagonal indicator of the labelled nodes:
@@ -71,8 +72,8 @@ class LaplacianLabelPropagation(Propagation[PropagationResult]):
 
     `class_mass` rescales each class's scores on the unlabelled nodes to sum to its share of the
     labels. `rho` is `1 / alpha - 1` for the `alpha` of PyG and scikit-learn. `eta`, `mu2` and
-    `absorption` are in the units of the edge weights, and `absorption` may be a tensor with one
-    entry for every node. Probabilities are the scores divided by their sum.
+    `absorption` are counted in mean edge weights, and `absorption` may be a tensor with one entry
+    for every node. Probabilities are the scores divided by their sum.
 
     Args:
         method: One of the names above.
@@ -110,20 +111,58 @@ class LaplacianLabelPropagation(Propagation[PropagationResult]):
         self.method = method
         self.method_parameters = parameters
 
+    def forward(
+        self,
+        y: Tensor,
+        edge_index: Adjacency,
+        mask: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        num_classes: int | None = None,
+    ) -> Tensor:
+        """Returns class probabilities, `[num_nodes, num_classes]`, without gradients.
+
+        The arguments are those of `ImbalancedLabelPropagation.forward`, less `x` and `prior`.
+        """
+        return self.solve(y, edge_index, mask, edge_weight, num_classes=num_classes).probabilities
+
+    def solve(
+        self,
+        y: Tensor,
+        edge_index: Adjacency,
+        mask: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        num_classes: int | None = None,
+    ) -> PropagationResult:
+        """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
+        with plain_arithmetic(y):
+            problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
+            return self._checked(self._solve(problem))
+
     def _solve(self, problem: Problem) -> PropagationResult:
+        scores, convergence = in_enough_precision(self._scores, problem, self._stopping)
+        graph, labels, counts = problem
+        # Far from every label, the scores of the methods that absorb are below the solver's error.
+        error = self.tol * scores.clamp_(min=0).square().mean().sqrt()
+        nearby = counts.where(counts.any(2, keepdim=True), labels.frequencies())
+        floor = nearby * (error.clamp_(min=1e-30) / nearby.sum(2, keepdim=True))
+        mass = scores + graph.components.spread(floor)
+        return PropagationResult(
+            *finish(problem, scores, mass.div_(mass.sum(2, keepdim=True))), *convergence
+        )
+
+    def _scores(self, problem: Problem) -> Solved:
         solves: list[Convergence] = []
 
         def inverse(diagonal: Tensor, rhs: Tensor) -> Tensor:
-            solution = LaplacianSystem(problem.graph, diagonal).solve(rhs, self.tol, self.max_iter)
-            solves.append(solution.convergence)
-            return solution.values
+            values, convergence = LaplacianSystem(problem.graph, diagonal).solve(
+                rhs, self._stopping
+            )
+            solves.append(convergence)
+            return values
 
-        scores = METHODS[self.method](problem, inverse, **self.method_parameters).clamp_(min=0)
-        # Far from every label, the scores of the methods that absorb are below the tolerance.
-        nearby = problem.counts[problem.graph.component]
-        mass = torch.where(scores.any(1, keepdim=True), scores, nearby)
-        outputs = finish(problem, scores, mass / mass.sum(1, keepdim=True))
-        return PropagationResult(*outputs, *solves[0])
+        return Solved(METHODS[self.method](problem, inverse, **self.method_parameters), solves[0])
 
     def extra_repr(self) -> str:
         settings = (f"{name}={value}" for name, value in self.method_parameters.items())

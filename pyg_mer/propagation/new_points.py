@@ -1,43 +1,65 @@
 """Classifies points outside the graph from their weights to its nodes, without solving again."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
 from pyg_mer.propagation.imbalanced import ImbalancedResult
+from pyg_mer.propagation.potential import Potential
 from pyg_mer.propagation.probabilities import class_probabilities
+from pyg_mer.propagation.steady import Steady
+from pyg_mer.propagation.support import Support
 from pyg_mer.sparse import SparseMatrix
 
 
-def new_point_probabilities(
-    result: ImbalancedResult, affinity: SparseMatrix, decay: float
-) -> Tensor:
-    """Solves each new point's own row of the system. `affinity` is `[new points, nodes]`.
+class NewPoints:
+    """Each point solves its own row of the system. `affinity` is `[new points, nodes]`.
 
     Scores in different components are not comparable, so a point is scored in each component that
-    it touches, and the probabilities are mixed by its weight to each.
+    it touches, and the answers are mixed by its weight to each.
     """
-    terms = result._terms
-    graph, labels, counts = terms.problem
-    point, node, weight = affinity.pattern.row.long(), affinity.pattern.col.long(), affinity.values
-    useful = result.reached[node] & (weight > 0)
-    point, node, weight = point[useful], node[useful], weight[useful]
 
-    keys, pair = (point * len(counts) + graph.component[node]).unique(return_inverse=True)
-    point, component = keys // len(counts), keys % len(counts)
-    total = scatter(weight, pair, dim_size=len(keys))
-    shape = (len(keys), labels.num_nodes)
-    mean = SparseMatrix.from_entries(pair, node, weight / total[pair], shape) @ terms.potential
-    potential = (mean - terms.bias[component]) / (1 + decay)
-    probabilities = class_probabilities(
-        terms.score(potential, component, result.gamma),
-        counts[component],
-        result._typical[component],
-        labels.frequencies(),
-        result.temperature,
-    )
+    def __init__(self, result: ImbalancedResult, affinity: SparseMatrix) -> None:
+        self.result, self.size = result, affinity.shape[0]
+        graph, self.labels, _ = result._fitted.potential.problem
+        point, node, weight = affinity.pattern.row.long(), affinity.pattern.col, affinity.values
+        useful = (weight > 0).nonzero().flatten()
+        point, node, weight = point[useful], node[useful], weight[useful]
 
-    overall = scatter(total, point, dim_size=affinity.shape[0])
-    share = (total / overall[point])[:, None]
-    mixed = scatter(probabilities * share, point, dim_size=affinity.shape[0])
-    return labels.widen(torch.where(overall[:, None] > 0, mixed, labels.frequencies()))
+        count = graph.components.count
+        keys, pair = (point * count + graph.components.index[node]).unique(return_inverse=True)
+        self.point, self.weight = keys // count, scatter(weight, pair, dim_size=len(keys))
+        self.spread = partial(torch.index_select, dim=0, index=keys % count)
+        shape = (len(keys), affinity.shape[1])
+        self.mean = SparseMatrix.from_entries(pair, node, weight / self.weight[pair], shape)
+        self.support = Support(graph.adjacency, graph.components).of_new_points(
+            self.mean, self.spread
+        )
+
+    def probabilities(self) -> Tensor:
+        fitted = self.result._fitted
+        values = self._potential(fitted.potential)
+        if isinstance(fitted, Steady):
+            logits = fitted.logits(values, self.mean, self.support, self.spread)
+        else:
+            logits = fitted.logits(values, self.spread)
+        probabilities = class_probabilities(fitted.potential, values, logits, self.spread)
+        reached = self.spread(fitted.potential.problem.counts.flatten(1).any(1))
+        return self._mixed(probabilities, self.weight * reached, self.labels.frequencies())
+
+    def ranking(self) -> Tensor:
+        potential = self.result._ranking_potential
+        ranking = potential.ranking(self._potential(potential), self.support, self.spread)
+        return self._mixed(ranking, self.weight, 0.0)
+
+    def _potential(self, potential: Potential) -> Tensor:
+        values = self.mean @ potential.values - self.spread(potential.bias)
+        return values.div_(self.spread(1 + potential.decay))
+
+    def _mixed(self, values: Tensor, weight: Tensor, alone: Tensor | float) -> Tensor:
+        weight = weight[:, None, None]
+        total = scatter(weight, self.point, dim_size=self.size)
+        mixed = scatter(values * weight, self.point, dim_size=self.size) / total
+        return self.labels.widen(mixed.where(total > 0, alone))

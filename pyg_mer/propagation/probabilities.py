@@ -1,58 +1,33 @@
-"""Turns signed scores of any scale into probabilities with the same argmax."""
+"""Turns the scores of a fixed `gamma`, or the default's logits, into probabilities."""
 
 import torch
 from torch import Tensor
 
-from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.parts import Spread
+from pyg_mer.propagation.potential import Potential
+from pyg_mer.propagation.shares import softmax
+from pyg_mer.sparse import inverse_power
 
-DEFAULT_TEMPERATURE = 2.0
-
-
-def _centre(scores: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row less its mean, and its root mean square, over the classes that are present."""
-    count = present.sum(1, keepdim=True).clamp_(min=1)
-    scores = scores * present
-    centred = (scores - scores.sum(1, keepdim=True) / count) * present
-    # Scores can be too large or too small to square in float32.
-    norm = torch.linalg.vector_norm(centred, dim=1, keepdim=True, dtype=torch.float64)
-    return centred, norm.to(scores.dtype) / count.to(scores.dtype).sqrt()
-
-
-def typical_spread(problem: Problem, scores: Tensor) -> Tensor:
-    """The median root mean square of each component's unlabelled nodes, or 0 if it has none."""
-    graph, labels, counts = problem
-    spread = _centre(scores, (counts > 0)[graph.component])[1].flatten()
-    unlabelled = ~labels.is_labelled()
-    if len(counts) == 1:  # Usual, and needs no sort.
-        return spread[unlabelled].median().nan_to_num()[None]
-    spread, component = spread[unlabelled], graph.component[unlabelled]
-    # Non-negative floats are ordered as their bits are, so one key sorts by both.
-    order = ((component << 32) + spread.float().view(torch.int32)).argsort()
-    size = component.bincount(minlength=len(counts))
-    middle = size.cumsum(0) - size // 2 - 1
-    return torch.cat([spread[order], spread.new_zeros(1)])[middle] * (size > 0)
-
-
-def logits(scores: Tensor, present: Tensor, typical: Tensor) -> Tensor:
-    """Rows of about unit size: smaller for faint scores, but never huge next to a label."""
-    centred, spread = _centre(scores, present)
-    return centred / torch.hypot(spread, typical[:, None]).clamp_(
-        min=torch.finfo(spread.dtype).tiny
-    )
+# Of the mean. A node that receives less has heard more of the solver's error than of the labels.
+FAINT_MASS = 1e-3
 
 
 def class_probabilities(
-    scores: Tensor, counts: Tensor, typical: Tensor, frequencies: Tensor, temperature: float
+    potential: Potential, values: Tensor, logits: Tensor, spread: Spread
 ) -> Tensor:
-    """Probabilities for rows of scores. `counts` and `typical` are those of each row's component.
+    """Probabilities for the logits of some rows of `Z`.
 
     A class with no label in the component may still have nodes there. It gets its overall
     frequency divided by one more than the component's labels, too little to ever be the argmax.
+    A node that no label's mass reaches gets the label frequencies.
     """
-    present = counts > 0
-    scaled = temperature * logits(scores, present, typical)
-    seen = torch.maximum(counts.sum(1), present.sum(1))
-    unseen = frequencies * ~present / (seen[:, None] + 1)
-    # Transposed, because a softmax along a few classes is several times slower.
-    shares = scaled.masked_fill_(~present, torch.finfo(scaled.dtype).min).T.softmax(0).T
-    return torch.addcmul(unseen, shares, 1 - unseen.sum(1, keepdim=True))
+    _, labels, counts = potential.problem
+    total, present = counts.sum(2, keepdim=True), counts > 0
+    frequencies = labels.frequencies()
+    unseen = frequencies * ~present / (torch.maximum(total, present.sum(2, keepdim=True)) + 1)
+    seen = 1 - unseen.sum(2, keepdim=True)
+    usual = torch.addcmul(unseen, counts * inverse_power(total), seen)
+    probabilities = torch.addcmul(spread(unseen), softmax(logits), spread(seen))
+
+    heard = potential.total_mass(values, spread).div_(FAINT_MASS).clamp_(0, 1)
+    return probabilities.lerp_(spread(usual), 1 - heard)

@@ -4,32 +4,56 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import scatter
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import Adjacency, read_edges
-from pyg_mer.propagation.labels import Labels, count_rows, holds_ids, read_labels
+from pyg_mer.propagation.labels import Form, Labels, count_rows, holds_ids, read_labels
+from pyg_mer.propagation.parts import Parts
 from pyg_mer.sparse import SparseMatrix
 
 
 class RescaledGraph(NamedTuple):
     """An undirected graph whose components are each rescaled to a mean degree of 1.
 
-    One tolerance then suits all components, whatever the scale of their weights.
+    One tolerance then suits all components, whatever the scale of their weights. Values for nodes
+    and components have the shape `[..., 1, 1]`, to go with `[..., tasks, classes]`.
     """
 
     adjacency: SparseMatrix
-    degree: Tensor  # [nodes], 1 for an isolated node
-    component: Tensor  # [nodes]
-    volume: Tensor  # [components]
-    unit: Tensor  # [nodes], what the weights at the node were divided by
+    degree: Tensor  # of nodes, 1 for an isolated one
+    components: Parts
+    volume: Tensor  # of components
+    unit: Tensor  # of components: what their weights were divided by, or 0 if they have none
+
+    def double(self) -> "RescaledGraph":
+        adjacency = self.adjacency.with_values(self.adjacency.values.double())
+        degree = _degree(adjacency)
+        volume = self.components.sum(degree)
+        return RescaledGraph(adjacency, degree, self.components, volume, self.unit.double())
+
+    def mean_edge_weight(self) -> Tensor:
+        """The whole graph's, in the unit of each node's component. It is 1 at an isolated node."""
+        unit = self.unit.double()
+        mean = (unit * self.volume).sum() / len(self.adjacency.values)
+        return self.components.spread((mean / unit).where(unit > 0, 1).to(self.unit.dtype))
+
+    def walk(self) -> SparseMatrix:
+        """`D^-1 A`, which averages over each node's neighbours."""
+        return self.adjacency.scaled(rows=self.degree.flatten().reciprocal())
 
 
 class Problem(NamedTuple):
     graph: RescaledGraph
     labels: Labels
-    counts: Tensor  # [components, columns], the sums of the label rows
+    counts: Tensor  # [components, tasks, classes], the sums of the label rows
+
+    def double(self) -> "Problem":
+        return _pose(self.graph.double(), self.labels._replace(rows=self.labels.rows.double()))
+
+    def reached(self) -> Tensor:
+        """Whether each node's component has a label."""
+        return self.counts.flatten(1).any(1)[self.graph.components.index]
 
 
 def read_problem(
@@ -38,6 +62,7 @@ def read_problem(
     mask: Tensor | None,
     edge_weight: Tensor | None,
     num_classes: int | None,
+    form: Form = "used",
 ) -> Problem:
     edges = read_edges(edge_index, edge_weight, count_rows(y))
     check_same_device("y", y.device, "edge_index", edges.edge_index.device)
@@ -45,28 +70,29 @@ def read_problem(
         dtype = torch.promote_types(edges.edge_weight.dtype, torch.float32)
     else:
         dtype = torch.float32 if holds_ids(y) else torch.promote_types(y.dtype, torch.float32)
-    labels = read_labels(y, mask, num_classes, dtype)
-    graph = _rescale(undirected_adjacency(edges, dtype))
-    counts = labels.rows.new_zeros(len(graph.volume), len(labels.classes))
-    return Problem(graph, labels, counts.index_add_(0, graph.component[labels.nodes], labels.rows))
+    labels = read_labels(y, mask, num_classes, dtype, form)
+    return _pose(_rescale(undirected_adjacency(edges, dtype)), labels)
+
+
+def _pose(graph: RescaledGraph, labels: Labels) -> Problem:
+    counts = labels.rows.new_zeros(graph.components.count, *labels.rows.shape[1:])
+    counts.index_add_(0, graph.components.index[labels.nodes], labels.rows)
+    return Problem(graph, labels, counts)
+
+
+def _degree(adjacency: SparseMatrix) -> Tensor:
+    degree = adjacency.row_sums()
+    return degree.masked_fill_(degree == 0, 1)[:, None, None]
 
 
 def _rescale(adjacency: SparseMatrix) -> RescaledGraph:
-    num_components, component = connected_components(adjacency)
-    weight = adjacency.values
-    largest = float(weight.max()) if len(weight) else 1.0
+    components, weight = Parts(*connected_components(adjacency)), adjacency.values
+    largest = weight.max() if len(weight) else 1.0
     # Scores grow as 1 / degree, and would overflow on Gaussian weights that nearly underflowed.
     floor = torch.finfo(weight.dtype).tiny ** 0.75
     adjacency = adjacency.with_values((weight / largest).clamp_(min=floor))
-
-    degree = adjacency.row_sums()
-    isolated = degree == 0
-    degree = degree.masked_fill(isolated, 1)
-    size = component.bincount(minlength=num_components)
-    mean = (scatter(degree.double(), component, dim_size=num_components) / size).to(degree)[
-        component
-    ]
-    unit = (mean * largest).masked_fill(isolated, 1)
-    return RescaledGraph(
-        adjacency.scaled(cols=1 / mean), degree / mean, component, size.to(degree), unit
-    )
+    degree = _degree(adjacency)
+    mean, size = components.mean(degree), components.sizes.to(weight.dtype)[:, None, None]
+    factor = components.spread(mean.reciprocal()).expand_as(degree)
+    adjacency = adjacency.scaled(rows=factor.flatten())
+    return RescaledGraph(adjacency, degree * factor, components, size, mean * largest * (size > 1))

@@ -1,8 +1,8 @@
 """What a solve returns."""
 
+import warnings
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from pyg_mer.propagation.problem import Problem
@@ -13,10 +13,8 @@ class PropagationResult:
     """The outcome of propagating labels.
 
     Attributes:
-        scores: The method's score matrix `F`, `[num_nodes, num_classes]`. Nodes that no label
-            reached hold the overall label frequencies.
-        probabilities: `[num_nodes, num_classes]`, with rows that sum to 1. Labelled nodes keep
-            their labels.
+        scores: The method's score matrix, `[num_nodes, num_classes]`. It is 0 for nodes that no
+            label reached.
         reached: `[num_nodes]`, whether the node's connected component has a label.
         iterations: The number of conjugate-gradient steps.
         residual: The largest relative residual of any class, computed afresh from the solution.
@@ -26,11 +24,25 @@ class PropagationResult:
     """
 
     scores: Tensor = field(repr=False)
-    probabilities: Tensor = field(repr=False)
+    _probabilities: Tensor = field(repr=False)
+    _one_class: bool = field(repr=False)
     reached: Tensor = field(repr=False)
     iterations: int
     residual: float
     converged: bool
+
+    @property
+    def probabilities(self) -> Tensor:
+        """`[num_nodes, num_classes]`. Labelled nodes keep their labels."""
+        if self._one_class:
+            warnings.warn(
+                "All labels are of one class, or share a tag, so every node gets it with "
+                "probability 1. To find the nodes most like them, read the 'ranking' of "
+                "ImbalancedLabelPropagation().solve(...). Or label some nodes that differ: a "
+                "negative class id means unlabelled.",
+                stacklevel=2,
+            )
+        return self._probabilities
 
     @property
     def predictions(self) -> Tensor:
@@ -40,13 +52,11 @@ class PropagationResult:
 
 def finish(
     problem: Problem, scores: Tensor, probabilities: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A result's scores, probabilities and `reached`, given those of the reached nodes."""
-    graph, labels, counts = problem
-    reached = counts.any(1)[graph.component]
-    scores, probabilities = (
-        torch.where(reached[:, None], values, labels.frequencies())
-        for values in (scores, probabilities)
-    )
-    probabilities[labels.nodes] = labels.rows / labels.rows.sum(1, keepdim=True)
-    return labels.widen(scores), labels.widen(probabilities), reached
+) -> tuple[Tensor, Tensor, bool, Tensor]:
+    """The first fields of a result. It overwrites the labelled nodes' `probabilities`."""
+    labels = problem.labels
+    labels.hold(probabilities, labels.distributions())
+    one_class = labels.rows.size(2) == 1
+    if labels.multilabel:
+        one_class = not labels.rows[..., 0].any(0).all()
+    return labels.widen(scores), labels.widen(probabilities), one_class, problem.reached()

@@ -1,14 +1,14 @@
 """The one linear solver behind every method."""
 
-import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_mer.linalg.cg import Iterate, conjugate_gradients
-from pyg_mer.propagation.problem import RescaledGraph
-from pyg_mer.sparse import SparseMatrix, inverse_power
+from pyg_mer.propagation.problem import Problem, RescaledGraph
+from pyg_mer.sparse import inverse_power
 
 
 class Convergence(NamedTuple):
@@ -19,8 +19,24 @@ class Convergence(NamedTuple):
 
 class Solved(NamedTuple):
     values: Tensor
-    remainder: Tensor  # the right-hand side less the matrix times `values`
     convergence: Convergence
+
+
+class Stopping(NamedTuple):
+    tol: float
+    max_iter: int
+
+
+def in_enough_precision(
+    solve: Callable[[Problem], Solved], problem: Problem, stopping: Stopping
+) -> Solved:
+    """Solves again in float64 if rounding was what failed, as at a huge hub or on a long path."""
+    values, convergence = solve(problem)
+    out_of_steps = convergence.iterations == stopping.max_iter
+    if convergence.converged or out_of_steps or values.dtype == torch.float64:
+        return Solved(values, convergence)
+    precise, convergence = solve(problem.double())
+    return Solved(precise.to(values.dtype), convergence)
 
 
 class LaplacianSystem:
@@ -28,40 +44,28 @@ class LaplacianSystem:
 
     def __init__(self, graph: RescaledGraph, diagonal: Tensor) -> None:
         # Scaling both sides once is the diagonal preconditioner, at no cost per step.
-        scale = inverse_power(diagonal, 0.5)
-        self.scale, self.unscale = scale[:, None], diagonal.sqrt()[:, None]
+        scale = inverse_power(diagonal.flatten(), 0.5)
+        self.scale, self.unscale = scale[:, None], diagonal.sqrt().view(-1, 1)
         self.coupling = graph.adjacency.scaled(-scale, scale)
 
-    def _multiply(self, values: Tensor) -> Tensor:
-        return self.coupling.multiply(values, add=values)
-
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
-        return conjugate_gradients(self._multiply, rhs, tol=tol, max_iter=max_iter)
+        return conjugate_gradients(self.coupling, rhs, tol=tol, max_iter=max_iter)
 
-    def solve(self, rhs: Tensor, tol: float, max_iter: int) -> Solved:
-        """Solves every column to a relative residual of `tol`, and warns if it cannot."""
-        rhs = rhs * (self.scale > 0)
+    def solve(self, rhs: Tensor, stopping: Stopping) -> Solved:
+        """Solves every column to a relative residual of `tol`."""
+        shape, rhs = rhs.shape, rhs.flatten(1) * (self.scale > 0)
         scaled = rhs * self.scale
         # Scaling inflates a label of tiny degree, which must not loosen the tolerance of the rest.
         norms = _column_norms(rhs)
         size = torch.minimum(norms, _column_norms(scaled))
         scaled = scaled.mul_(inverse_power(size))
-        values, iterations, converged = self._iterate(scaled, tol, max_iter)
+        values, iterations, converged = self._iterate(scaled, *stopping)
         # The iteration's own residual keeps shrinking after rounding has stopped the true one.
-        remainder = scaled.sub_(self._multiply(values))
-        remainder.mul_(self.unscale).mul_(size)
-        residual = float(_column_norms(remainder * inverse_power(norms)).max())
-        converged = converged and residual <= max(10 * tol, torch.finfo(rhs.dtype).eps ** 0.5)
-        if not converged:
-            warnings.warn(
-                f"Label propagation did not converge: the residual is {residual:.1e} after "
-                f"{iterations} iterations, and the tolerance is {tol:.1e}. Raise 'max_iter', pass "
-                "float64 weights, or regularise more, as with a larger 'decay'.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        values = values.mul_(self.scale).mul_(size)
-        return Solved(values, remainder, Convergence(iterations, residual, converged))
+        remainder = scaled.sub_(self.coupling.multiply(values, add=values)).mul_(self.unscale)
+        residual = float(_column_norms(remainder.mul_(size * inverse_power(norms))).max())
+        attainable = max(10 * stopping.tol, torch.finfo(rhs.dtype).eps ** 0.5)
+        convergence = Convergence(iterations, residual, converged and residual <= attainable)
+        return Solved(values.mul_(self.scale).mul_(size).view(shape), convergence)
 
 
 class CentredSystem(LaplacianSystem):
@@ -70,24 +74,24 @@ class CentredSystem(LaplacianSystem):
     That makes the solution unique even without decay, when the matrix is singular.
     """
 
-    def __init__(self, graph: RescaledGraph, decay: float) -> None:
-        super().__init__(graph, (1 + decay) * graph.degree)
-        nodes = torch.arange(len(graph.degree), device=graph.degree.device)
-        null = (graph.degree / graph.volume[graph.component]).sqrt()
-        shape = (len(nodes), len(graph.volume))
-        self.null_vectors = SparseMatrix.from_entries(nodes, graph.component, null, shape)
-        self.null_rows = self.null_vectors.transposed()
+    def __init__(self, graph: RescaledGraph, decay: Tensor) -> None:
+        """`decay` has a value for each component."""
+        factor = graph.components.spread(1 + decay.to(graph.degree.dtype))
+        super().__init__(graph, factor * graph.degree)
+        self.components = graph.components
+        self.null = (graph.degree / self.components.spread(graph.volume)).sqrt_().view(-1, 1)
         # Rounding drifts along the null vectors by eps / decay. If that is small, one correction
         # at the end is enough, which halves the cost of a step.
-        self.drifts = decay < torch.finfo(null.dtype).eps ** 0.5
+        self.drifts = float(decay.min()) < 100 * torch.finfo(self.null.dtype).eps
 
     def _centre(self, values: Tensor) -> Tensor:
         """The rank-one correction of every component, in place."""
-        return values.sub_(self.null_vectors @ (self.null_rows @ values))
+        along = self.components.spread(self.components.sum(self.null * values))
+        return values.addcmul_(self.null, along, value=-1)
 
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
         project = self._centre if self.drifts else None
-        last = conjugate_gradients(self._multiply, rhs, tol=tol, max_iter=max_iter, project=project)
+        last = conjugate_gradients(self.coupling, rhs, tol=tol, max_iter=max_iter, project=project)
         return last._replace(solution=self._centre(last.solution))
 
 

@@ -1,24 +1,29 @@
 """The kNN graph as a PyG transform."""
 
+import copy
+
 from torch_geometric.data import Batch, Data
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
+from pyg_mer.checks import check_choice
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
-from pyg_mer.pyg import edge_attributes
+from pyg_mer.graph.neighbors import METRICS
 
 
 @functional_transform("knn_affinity")
 class KNNAffinity(BaseTransform):
     """Replaces the edges of a graph with `knn_affinity` of its features.
 
-    It sets `edge_index` and `edge_weight`, and removes `adj_t` and the attributes of the old edges.
-    In a `Batch`, each graph gets its own edges.
+    It sets `edge_index` and `edge_weight`, and removes `adj_t` and the attributes of the old edges:
+    those with a row for each edge and the word `edge` in their name, other than edge labels. In a
+    `Batch`, each graph gets its own edges.
 
     Args:
         k: The number of neighbours.
         metric: `"euclidean"` or `"cosine"`.
         bandwidth: `"auto"`, a Gaussian bandwidth, or `None` for weights of 1.
+        approximate: Whether to search with faiss, as in `knn_affinity`.
         attr: The attribute that holds the features, such as `"x"` or `"pos"`.
 
     Example:
@@ -33,12 +38,15 @@ class KNNAffinity(BaseTransform):
         *,
         metric: str = "euclidean",
         bandwidth: Bandwidth = "auto",
+        approximate: bool = False,
         attr: str = "x",
     ) -> None:
-        check_knn_arguments(k, metric, bandwidth)
+        check_choice("metric", metric, METRICS)
+        check_knn_arguments(k, bandwidth, approximate)
         self.k = k
         self.metric = metric
         self.bandwidth = bandwidth
+        self.approximate = approximate
         self.attr = attr
 
     def forward(self, data: Data) -> Data:
@@ -54,9 +62,16 @@ class KNNAffinity(BaseTransform):
                 f"'attr' is {self.attr!r}, but the data has only {sorted(data.keys())}. "
                 "Name the attribute that holds the features."
             )
-        edges = knn_affinity(data[self.attr], self.k, metric=self.metric, bandwidth=self.bandwidth)
-        indices = [key for key in data.edge_attrs() if "index" in key and "edge_label" not in key]
-        for key in {*edge_attributes(data.edge_stores[0]), *indices, "adj_t"} - {self.attr}:
+        edges = knn_affinity(
+            data[self.attr],
+            self.k,
+            metric=self.metric,
+            bandwidth=self.bandwidth,
+            approximate=self.approximate,
+        )
+        # By length alone, a node's or the graph's own tensor can pass for an edge attribute.
+        old = [key for key in copy.copy(data).edge_attrs() if "edge" in key.split("_")]
+        for key in {key for key in old if "edge_label" not in key} - {self.attr} | {"adj_t"}:
             del data[key]
         data.edge_index, data.edge_weight = edges
         return data
@@ -64,5 +79,6 @@ class KNNAffinity(BaseTransform):
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(k={self.k}, metric={self.metric!r}, "
-            f"bandwidth={self.bandwidth!r}, attr={self.attr!r})"
+            f"bandwidth={self.bandwidth!r}, attr={self.attr!r}"
+            f"{', approximate=True' * self.approximate})"
         )

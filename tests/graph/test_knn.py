@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 from torch_geometric.data import Batch, Data, HeteroData
@@ -35,21 +37,69 @@ def matrix(x, *arguments, **options):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("bandwidth", ["auto", None, 1.5])
 @pytest.mark.parametrize(("width", "k"), [(4, 5), (20, 9)])
-def test_equals_equation_3_1(layout, metric, bandwidth, width, k, device, monkeypatch):
-    monkeypatch.setattr(neighbors, "BLOCK_ENTRIES", 40 * 7)
+def test_equals_equation_3_1(layout, metric, bandwidth, width, k, device, kernel, monkeypatch):
+    monkeypatch.setattr(neighbors, "CPU_TILE", 19)
+    monkeypatch.setattr(neighbors, "ACCELERATOR_TILE", 7)
     x = torch.randn(40, width, dtype=torch.float64) * (torch.rand(40, width) > 0.1)
     given = LAYOUTS[layout](x.to(device))
     actual = matrix(given, k, metric=metric, bandwidth=bandwidth)
     assert_close(actual, equation_3_1(x, k, metric, bandwidth))
 
 
+@pytest.mark.parametrize("layout", ["dense", "csr"])
 @pytest.mark.parametrize("width", [2, 20])
-@pytest.mark.parametrize("bandwidth", ["auto", None, 1.0])
-def test_duplicate_points(width, bandwidth, device):
-    x = torch.cat([torch.randn(2, width).repeat(8, 1), torch.randn(5, width)]).to(device)
-    A = matrix(x, 3, bandwidth=bandwidth)
-    assert torch.equal(A, A.T) and not A.diagonal().any() and (A.count_nonzero(1) >= 3).all()
-    assert ((A[:16:2, :16:2] == 1).sum(1) >= 3).all() and A.max() == 1
+@pytest.mark.parametrize("bandwidth", ["auto", None, 3.0])
+def test_repeated_rows_count_once(layout, width, bandwidth, device):
+    x, source = torch.randn(12, width, dtype=torch.float64), torch.arange(12 + 30) % 12 % 9
+    source[:12] = torch.arange(12)
+    A = matrix(LAYOUTS[layout](x[source].to(device)), 3, bandwidth=bandwidth)
+    expected = equation_3_1(x, 3, bandwidth=bandwidth)
+    nearest = torch.cdist(x, x).argsort()[:, 1:4]
+    own = torch.eye(12).double().scatter(1, nearest, expected.gather(1, nearest))
+    assert_close(A[:12, :12], expected)
+    assert_close(A[12:, :12], own[source[12:]])
+    assert torch.equal(A, A.T) and not A[12:, 12:].any()
+
+
+@pytest.mark.parametrize("width", [3, 20])
+def test_ties_are_broken_alike_in_any_order(width, device):
+    x = torch.randint(5, (80, width)).float().unique(dim=0).to(device)
+    order = torch.randperm(len(x))
+    assert torch.equal(matrix(x[order], 4), matrix(x, 4)[order][:, order])
+
+
+@pytest.mark.parametrize("row", [0, 17])
+@pytest.mark.parametrize("width", [2, 20])
+def test_an_outlier_changes_no_other_pair(row, width):
+    x, rest = torch.randn(41, width, dtype=torch.float64), torch.arange(41) != row
+    x[row, 1] = 1e12
+    assert_close(matrix(x, 4)[rest][:, rest], equation_3_1(x[rest], 4))
+
+
+def test_mostly_zero_features_keep_their_digits_beside_a_timestamp():
+    x = torch.randn(40, 200, dtype=torch.float64) * (torch.rand(40, 200) < 0.05)
+    x[:, 0] += 1e9
+    assert_close(matrix(x, 4), equation_3_1(x, 4), 1e-6)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_approximate_neighbours_are_nearly_the_exact_ones(metric, scale, device):
+    pytest.importorskip("faiss")
+    x = scale * torch.randn(1500, 4, dtype=torch.float64) @ torch.randn(4, 30, dtype=torch.float64)
+    x[5] = 0
+    state = torch.get_rng_state()
+    exact, found = (matrix(x.to(device), 5, metric=metric, approximate=a) for a in (False, True))
+    assert ((exact - found).abs() > 1e-3).sum() < 0.01 * exact.count_nonzero()
+    assert found[5].any() == (metric == "euclidean") and torch.equal(state, torch.get_rng_state())
+
+
+def test_approximate_neighbours_name_what_they_need(monkeypatch):
+    with pytest.raises(ValueError, match="dense features"):
+        knn_affinity(torch.rand(30, 20).to_sparse(), approximate=True)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(ImportError, match="'faiss' extra"):
+        knn_affinity(torch.rand(30, 20), approximate=True)
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
@@ -103,6 +153,8 @@ def test_output_types():
     ("arguments", "message"),
     [
         ({"k": 0}, "'k'"),
+        ({"k": 10**9, "x": torch.zeros(10**6, 1)}, "'k' is 1000000000 for 1000000 points"),
+        ({"approximate": "yes"}, "'approximate'"),
         ({"metric": "l1"}, "'metric'"),
         ({"bandwidth": 0}, "'bandwidth'"),
         ({"bandwidth": "wide"}, "'bandwidth'"),
@@ -131,6 +183,13 @@ def test_transform_keeps_labels_that_look_like_edge_attributes():
     edge = torch.tensor([[0], [1]])
     data = Data(torch.randn(2, 3), edge, y=torch.ones(1), edge_label=torch.ones(1))
     assert {"y", "edge_label"} <= set(KNNAffinity()(data).keys())
+
+
+@pytest.mark.parametrize("edges", [1, 5, 6])
+def test_transform_keeps_other_tensors_of_the_length_of_the_edges(edges):
+    own = {key: torch.arange(edges) for key in ("y", "train_index", "knowledge", "cell")}
+    data = Data(torch.randn(6, 3), torch.randint(6, (2, edges)), edge_time=torch.ones(edges), **own)
+    assert set(KNNAffinity(2)(data).keys()) == {"x", "edge_index", "edge_weight", *own}
 
 
 def test_transform_keeps_the_graphs_of_a_batch_apart():

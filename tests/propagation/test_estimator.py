@@ -1,32 +1,48 @@
+import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import torch
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits, make_blobs
-from sklearn.model_selection import cross_val_score
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import KNeighborsTransformer, kneighbors_graph
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 from sklearn.utils import shuffle
 from sklearn.utils.estimator_checks import check_estimator
 
-from pyg_mer import ImbalancedLabelClassifier, ImbalancedLabelPropagation, knn_affinity
+from pyg_mer import (
+    ImbalancedLabelClassifier,
+    ImbalancedLabelPropagation,
+    LabelledKFold,
+    knn_affinity,
+)
+from tests.graphs import random_graph
 from tests.propagation.oracles import affinity, connected_graph, indicator, some_labels, terms
 
 X, TRUTH = make_blobs([60, 30, 15], centers=[[0, 9], [9, 0], [9, 9]], random_state=0)
 Y = np.where(np.arange(len(X)) < 30, TRUTH, -1)
 
 
-@pytest.mark.filterwarnings("ignore:'y' holds only -1 and 1", "ignore:Skipping check")
-@pytest.mark.parametrize("kind", ["knn", "precomputed"])
-def test_check_estimator(kind):
-    outcomes = check_estimator(ImbalancedLabelClassifier(affinity=kind), on_fail=None)
-    assert len(outcomes) > 40
-    assert [(o["check_name"], o["exception"]) for o in outcomes if o["status"] == "failed"] == []
+@pytest.mark.filterwarnings(
+    "ignore:'y' holds only -1", "ignore:Skipping check", "ignore:All labels"
+)
+@pytest.mark.parametrize("options", [{}, {"affinity": "precomputed"}, {"metric": "precomputed"}])
+def test_check_estimator(options):
+    outcomes = check_estimator(ImbalancedLabelClassifier(**options), on_fail=None)
+    failed = {o["check_name"]: str(o["exception"]) for o in outcomes if o["status"] == "failed"}
+    if options:  # This one check passes features even to an estimator that is tagged as pairwise.
+        assert "must be square" in failed.pop("check_decision_proba_consistency")
+    assert len(outcomes) > 40 and failed == {}
 
 
 @pytest.mark.parametrize("container", [np.array, scipy.sparse.csr_array])
@@ -54,6 +70,24 @@ def test_new_points_solve_their_own_row(container):
     Z, b, _ = terms(A, indicator(y), 0.2)
     scores = 0.3 * weights @ (Z - b) / weights.sum(1, keepdim=True) / 1.2 + b[0]
     assert model.predict(container(weights.numpy())).tolist() == scores.argmax(1).tolist()
+
+
+@pytest.mark.parametrize("graph", [connected_graph(), random_graph("disconnected")])
+def test_a_node_s_own_weights_give_its_own_results_by_default(graph):
+    A, y = affinity(*graph, 12).numpy(), some_labels().numpy()
+    model = ImbalancedLabelClassifier(affinity="precomputed", tol=1e-12)
+    with warnings.catch_warnings(action="ignore"):
+        own = model.fit(A, y).predict_proba(A[7:])
+        np.testing.assert_allclose(own, model.label_distributions_[7:], atol=1e-9)
+        np.testing.assert_allclose(model.decision_function(A[7:]), np.log(own))
+        model.fit(A, np.where(y == 0, 0, -1))
+    np.testing.assert_allclose(model.decision_function(A[7:]), model.ranking_[7:, 0], atol=1e-9)
+
+
+def test_two_classes_give_log_odds():
+    model = ImbalancedLabelClassifier().fit(X, np.minimum(Y, 1))
+    odds = np.exp(model.decision_function(X + 1))
+    np.testing.assert_allclose(odds / (1 + odds), model.predict_proba(X + 1)[:, 1])
 
 
 def test_new_points_mix_components_and_ignore_unreached_nodes():
@@ -90,7 +124,7 @@ def test_numpy_booleans_in_a_list_are_classes():
     assert model.transduction_.tolist() == (TRUTH == 0).tolist()
 
 
-@pytest.mark.parametrize("missing", [-1, None, np.nan, pd.NA])
+@pytest.mark.parametrize("missing", [-1, -100, None, np.nan, pd.NA, ""])
 @pytest.mark.parametrize("container", [list, pd.Series])
 def test_string_labels_in_a_pipeline_of_data_frames(missing, container):
     names, frame = np.array(["cat", "ant", "bee"]), pd.DataFrame(X, columns=["u", "v"])
@@ -115,9 +149,79 @@ def test_fewer_samples_than_neighbours():
     assert model.predict([[1, 1], [8, 8]]).tolist() == ["a", "b"]
 
 
-def test_a_single_class():
-    model = ImbalancedLabelClassifier().fit(X, np.where(Y == 0, 7, -1))
+def test_a_single_class_warns_and_still_ranks():
+    with pytest.warns(UserWarning, match="one class.*decision_function"):
+        model = ImbalancedLabelClassifier(5).fit(X, np.where(Y == 0, 7, -1))
     assert set(model.transduction_) == set(model.predict(X + 1)) == {7}
+    assert average_precision_score(TRUTH == 0, model.decision_function(X + 0.1)) > 0.999
+
+
+def test_masked_labels_are_unlabelled():
+    masked = ImbalancedLabelClassifier().fit(X, np.ma.masked_array(2 - TRUTH, Y < 0))
+    assert (
+        masked.ranking_.tolist()
+        == ImbalancedLabelClassifier().fit(X, np.where(Y < 0, -1, 2 - Y)).ranking_.tolist()
+    )
+
+
+@pytest.mark.parametrize("form", ["transformer", "without self", "more than needed", "dense"])
+def test_precomputed_distances_give_the_results_of_the_features(form, device):
+    new, transformer = X[:9] + 0.3, KNeighborsTransformer(n_neighbors=30 if "more" in form else 8)
+    known, queries = transformer.fit_transform(X), transformer.transform(new)
+    if form == "without self":
+        known = kneighbors_graph(X, 8, mode="distance")
+    if form == "dense":
+        known, queries = cdist(X, X), cdist(new, X)
+    expected = ImbalancedLabelClassifier(8, tol=1e-10).fit(X, Y)
+    model = ImbalancedLabelClassifier(8, metric="precomputed", tol=1e-10, device=str(device))
+    np.testing.assert_allclose(model.fit(known, Y).ranking_, expected.ranking_, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(queries), expected.predict_proba(new), atol=1e-6)
+
+
+def test_a_stored_zero_is_a_distance_and_an_empty_row_has_no_neighbour():
+    distances = scipy.sparse.csr_array(([0.0, 2.0], ([1, 3], [0, 2])), shape=(5, 5))
+    with pytest.warns(UserWarning, match="No label reaches 1 samples"):
+        model = ImbalancedLabelClassifier(metric="precomputed").fit(distances, [0, -1, 1, -1, -1])
+    assert model.transduction_[:4].tolist() == [0, 0, 1, 1]
+
+
+def test_an_approximate_classifier_predicts_after_pickling():
+    pytest.importorskip("faiss")
+    x = np.tile(X, 5)
+    model = pickle.loads(pickle.dumps(ImbalancedLabelClassifier(8, approximate=True).fit(x, Y)))
+    assert model.score(x + 0.1, TRUTH) == 1
+
+
+@pytest.mark.parametrize("scoring", [None, "balanced_accuracy", "neg_log_loss"])
+@pytest.mark.parametrize("y", [Y, np.where(Y < 0, np.nan, Y), np.where(Y < 0, None, Y.astype(str))])
+def test_grid_search_with_partial_labels(y, scoring):
+    grid = {"n_neighbors": [1, 10]}
+    search = GridSearchCV(ImbalancedLabelClassifier(), grid, scoring=scoring, cv=LabelledKFold(3))
+    with warnings.catch_warnings(action="ignore"):
+        search.set_params(error_score="raise").fit(X, y)
+    assert search.best_params_ == {"n_neighbors": 10}
+
+
+def test_folds_test_each_label_once_and_keep_every_class():
+    y = np.array([0] * 7 + [-1] * 9 + [1, 1, 2])
+    folds = list(LabelledKFold(3).split(y, y))
+    assert sorted(np.concatenate([test for _, test in folds])) == [*range(7), 16, 17]
+    for train, test in folds:
+        assert sorted([*train, *test]) == [*range(19)] and set(y[train]) == {-1, 0, 1, 2}
+    with pytest.raises(ValueError, match="'n_splits' is 10"):
+        next(LabelledKFold(10).split(y, y))
+
+
+def test_a_failed_fit_changes_nothing():
+    model = ImbalancedLabelClassifier()
+    with pytest.raises(ValueError, match="no label"):
+        model.fit(X, np.full(len(X), -1))
+    with pytest.raises(NotFittedError):
+        model.decision_function(X)
+    before = model.fit(X, Y).predict_proba(X)
+    with warnings.catch_warnings(action="error"), pytest.raises(ConvergenceWarning):
+        model.set_params(max_iter=1).fit(X[::-1, :1], Y[::-1])
+    assert model.n_features_in_ == 2 and np.array_equal(model.predict_proba(X), before)
 
 
 def test_signs_are_two_classes():
@@ -133,6 +237,8 @@ def test_signs_are_two_classes():
         ({}, X, np.full(len(X), -1), "no label"),
         ({}, X, Y[1:], "inconsistent numbers"),
         ({"n_neighbors": 0}, X, Y, "'n_neighbors'"),
+        ({"metric": "l1"}, X, Y, "'metric'"),
+        ({"metric": "precomputed"}, np.abs(X), Y, "square"),
         ({"gamma": 0}, X, Y, "'gamma'"),
         ({"affinity": "rbf"}, X, Y, "'affinity'"),
         ({"affinity": "precomputed"}, np.abs(X), Y, "square"),
@@ -168,4 +274,6 @@ def test_a_mark_that_the_dtype_mangled_is_pointed_out(y):
 def test_samples_that_no_label_reaches_are_pointed_out():
     y = np.array([0, *[-1] * 118, 1])
     with pytest.warns(UserWarning, match="No label reaches 40 samples"):
-        ImbalancedLabelClassifier().fit(np.repeat([0.0, 1, 11], 40)[:, None], y)
+        ImbalancedLabelClassifier().fit(
+            (np.repeat([0, 9, 99], 40) + np.arange(120) / 99)[:, None], y
+        )

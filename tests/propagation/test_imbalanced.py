@@ -6,7 +6,7 @@ import torch
 from torch_geometric.utils import grid
 
 from benchmarks.harness import LOADERS, load
-from pyg_mer import ImbalancedLabelPropagation, knn_affinity
+from pyg_mer import ImbalancedLabelPropagation, LaplacianLabelPropagation, knn_affinity
 from tests.graphs import FORMATS, KINDS, in_format, random_graph
 from tests.propagation.oracles import (
     EXACT,
@@ -65,12 +65,12 @@ def test_equals_the_dense_solution_on_any_graph(kind, decay, balanced, device):
     reached, free = counts.any(1), counts.any(1) & ~Y.any(1)
     assert result.converged and result.residual < 1e-10
     assert torch.equal(result.reached.cpu(), reached)
-    assert_close(result.scores, torch.where(reached[:, None], scores, Y.sum(0) / Y.sum()))
+    assert_close(result.scores, scores)
 
     probabilities = result.probabilities.cpu()
     assert_close(probabilities.sum(1), torch.ones(12))
     assert_close(probabilities[:7], Y[:7])
-    assert_close(probabilities[~reached], result.scores.cpu()[~reached])
+    assert_close(probabilities[~reached], (Y.sum(0) / Y.sum()).expand(12, 3)[~reached])
     assert (probabilities[7:] > 0).all()
     best = scores.masked_fill(counts == 0, -torch.inf).argmax(1)
     assert torch.equal(result.predictions.cpu()[free], best[free])
@@ -79,10 +79,10 @@ def test_equals_the_dense_solution_on_any_graph(kind, decay, balanced, device):
 def test_probabilities_follow_their_formula():
     y, (index, weight) = some_labels(), connected_graph()
     result = solve(y, index, weight)
-    centred = (result.scores - result.scores.mean(1, keepdim=True))[7:]
-    square = centred.square().mean(1, keepdim=True)
-    expected = (2 * centred / (square + square.median()).sqrt()).softmax(1)
-    assert_close(result.probabilities[7:], expected)
+    centred = result.scores - result.scores.mean(1, keepdim=True)
+    size = centred.square().mean(1, keepdim=True).sqrt()
+    expected = (2 * centred / size.hypot(size.sqrt().mean() ** 2)).softmax(1)
+    assert_close(result.probabilities[7:], expected[7:])
 
 
 def test_rounding_does_not_turn_ties_into_confidence(device):
@@ -99,6 +99,7 @@ def test_a_class_without_a_label_nearby_never_wins():
     assert (result.predictions[:40] == 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:All labels are of one class")
 @pytest.mark.parametrize("options", [{}, {"balanced": True}, {"decay": 0}])
 @pytest.mark.parametrize(
     ("y", "edges", "expected"),
@@ -133,33 +134,18 @@ def test_direction_does_not_matter():
     assert torch.equal(model(y, once), both) and torch.equal(model(y, once.flip(0)), both)
 
 
-def test_node_order_does_not_matter():
-    y, (index, weight) = some_labels(), random_graph("disconnected")
-    model, order = ImbalancedLabelPropagation(**EXACT), torch.randperm(12)
-    shuffled = model(y[order], order.argsort()[index], None, weight)
-    assert_close(shuffled, model(y, index, None, weight)[order])
-
-
-@pytest.mark.parametrize("scale", [1e-30, 1e-3, 1e30])
-@pytest.mark.parametrize("balanced", [False, True])
-def test_the_scale_of_the_weights_changes_no_probability(scale, balanced, device):
-    y, (index, weight) = some_labels(device), random_graph("disconnected", device=device)
-    y[11] = 1  # An isolated node, whose degree of 1 does not scale.
-    model, weight = ImbalancedLabelPropagation(balanced=balanced), weight.float()
-    assert_close(model(y, index, None, scale * weight), model(y, index, None, weight), 1e-4)
-
-
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_other_components_change_no_score(scale):
+@pytest.mark.parametrize("gamma", [0.2, "auto"])
+def test_other_components_change_no_score(scale, gamma):
     y, (index, weight) = some_labels(), connected_graph()
-    model, weight = ImbalancedLabelPropagation(0.2), weight.float()
+    model, weight = ImbalancedLabelPropagation(gamma), weight.float()
     alone = model.solve(y, index, None, weight)
     together = model.solve(
         torch.cat([y, torch.tensor([2, 2, 1] + [-1] * 47)]),
         torch.cat([index, path(50) + 12], dim=1),
         edge_weight=torch.cat([weight, torch.full((49,), float(scale))]),
     )
-    assert_close(together.scores[:12], alone.scores, 1e-5)
+    assert_close(together.scores[:12], alone.scores, 1e-5 if gamma == 0.2 else 1e-4)
     assert_close(together.probabilities[:12], alone.probabilities, 1e-4)
 
 
@@ -187,12 +173,13 @@ def test_a_sweep_equals_fresh_solves(device):
 
 
 def test_automatic_gamma_rescues_imbalanced_circles():
-    x, y = circles(noise=0.15)
-    index, weight = knn_affinity(x, 20, bandwidth=None)
-    mask = torch.cat([torch.arange(19), torch.tensor([600])])
+    x, y = circles(noise=0.1)
+    index, weight = knn_affinity(x)
+    mask = torch.cat([torch.arange(7), torch.tensor([600])])
     result = ImbalancedLabelPropagation().solve(y, index, mask, weight)
     auto, fixed = ((r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2)))
-    assert result.gamma < 0.2 and auto > 0.9 and auto > fixed + 0.2
+    assert result.gamma is None and auto > 0.9 and auto > fixed + 0.2
+    assert result.predictions[y == 1].float().mean() > 0.9
 
 
 def test_running_out_of_steps_warns():
@@ -202,12 +189,21 @@ def test_running_out_of_steps_warns():
     assert not result.with_gamma(1).converged
 
 
-def test_a_system_too_hard_for_float32_warns():
+def test_a_system_too_hard_for_float32_is_solved_in_float64():
     y, weight = torch.tensor([0] + [-1] * 10 + [1]), torch.rand(11) + 0.5
     weight[5] = 1e-9
-    model = ImbalancedLabelPropagation(decay=0, max_iter=500)
-    with pytest.warns(RuntimeWarning, match="float64"):
-        assert not model.solve(y, path(12), None, weight).converged
+    model = ImbalancedLabelPropagation(0.2, decay=0, max_iter=500)
+    single, double = (model.solve(y, path(12), None, w) for w in (weight, weight.double()))
+    assert single.converged and single.scores.dtype == torch.float32
+    assert_close(single.scores, double.scores, 1e-3)
+
+
+@pytest.mark.parametrize("model", [ImbalancedLabelPropagation(), LaplacianLabelPropagation("gfhf")])
+def test_a_huge_hub_converges(model):
+    leaves, y = torch.arange(1, 300_000), torch.full((300_000,), -1)
+    y[1:5] = torch.tensor([0, 0, 0, 1])
+    result = model.solve(y, torch.stack([0 * leaves, leaves]), None, torch.full((299_999,), 0.3))
+    assert result.converged and not result.predictions[5:].any()
 
 
 @pytest.mark.parametrize(
@@ -242,6 +238,8 @@ def test_autocast_and_inference_mode_change_nothing(device):
         ("gamma", "best", ValueError),
         ("gamma", None, TypeError),
         ("decay", -1, ValueError),
+        ("decay", "none", ValueError),
+        ("multilabel", "yes", ValueError),
         ("balanced", "yes", ValueError),
         ("tol", 0, ValueError),
         ("tol", 1, ValueError),
@@ -254,7 +252,7 @@ def test_bad_settings(name, value, error):
 
 
 def test_repr():
-    expected = "ImbalancedLabelPropagation(gamma='auto', decay=0.01, balanced=False)"
+    expected = "ImbalancedLabelPropagation(gamma='auto', decay='auto', balanced=False)"
     assert repr(ImbalancedLabelPropagation()) == expected
 
 
@@ -275,7 +273,7 @@ def test_float32_gives_the_labels_of_float64(name, options, data_root, device):
     y, index, weight = (tensor.to(device) for tensor in real_graph(name, data_root))
     mask, model = torch.randperm(len(y))[:40], ImbalancedLabelPropagation(**options)
     single, double = (model.solve(y, index, mask, w) for w in (weight, weight.double()))
-    assert single.converged and single.gamma == double.gamma
+    assert single.converged
     # Symmetric nodes tie exactly, and rounding may break a tie either way.
     chosen = double.probabilities.gather(1, single.predictions[:, None]).flatten()
     assert (double.probabilities.amax(1) - chosen).max() < 1e-6

@@ -30,6 +30,7 @@ def table_3_1(method, A, Y, class_mass=None, rho=None, eta=None, mu1=None, mu2=N
     # The pseudo-inverse gives 0 in components without a label.
     inverse, eye = torch.linalg.pinv, torch.eye(len(A), dtype=torch.float64)
     d, labelled = A.sum(1), Y.any(1)
+    unit = A[A > 0].mean().nan_to_num(1)
     L, free = d.diag() - A, ~labelled
     if method == "gfhf":
         F = Y.clone()
@@ -41,23 +42,23 @@ def table_3_1(method, A, Y, class_mass=None, rho=None, eta=None, mu1=None, mu2=N
         S = (A / torch.outer(d, d).sqrt()).nan_to_num()
         return rho * inverse(eye - S + rho * eye) @ Y
     if method == "mr":
-        return eta * inverse(L + eta * eye * labelled) @ Y
+        return eta * inverse(L / unit + eta * eye * labelled) @ Y
     if method == "lpqc":
-        return mu1 * inverse(L + mu2 * eye) @ Y
-    return inverse(L + absorption * eye) @ (absorption * eye) @ Y
+        return mu1 * inverse(L / unit + mu2 * eye) @ Y
+    return inverse(L / unit + absorption * eye) @ (absorption * eye) @ Y
 
 
 @pytest.mark.parametrize(("method", "parameters"), SETTINGS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_equals_the_dense_solution(method, parameters, kind, device):
+def test_equals_the_dense_solution(method, parameters, kind, device, kernel):
     y, (index, weight) = some_labels(device), random_graph(kind, device=device)
     model = LaplacianLabelPropagation(method, **EXACT, **parameters)
     result, Y = model.solve(y, index, None, weight), indicator(y)
     scores = table_3_1(method, affinity(index, weight, 12), Y, **parameters)
     reached = scores.abs().sum(1) > 1e-9
-    scores[~reached] = Y.sum(0) / Y.sum()
     assert result.converged and torch.equal(result.reached.cpu(), reached)
     assert_close(result.scores, scores)
+    scores[~reached] = Y.sum(0) / Y.sum()
     assert_close(result.probabilities, torch.cat([Y[:7], scores[7:] / scores[7:].sum(1)[:, None]]))
 
 
@@ -78,7 +79,7 @@ def test_nodes_far_from_every_label_get_probabilities():
     y = torch.tensor([0, 1, 1, 1] + [-1] * 196)
     out = LaplacianLabelPropagation("lgc", rho=1.0)(y, path(200))
     assert_close(out.sum(1), torch.ones(200), 1e-6)
-    assert out[-1].tolist() == [0.25, 0.75]
+    assert_close(out[20:], torch.tensor([0.25, 0.75]).expand(180, 2), 1e-3)
 
 
 def test_running_out_of_steps_warns():

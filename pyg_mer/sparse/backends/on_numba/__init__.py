@@ -1,6 +1,9 @@
 """The primitives as compiled CPU kernels. `on_torch` says what each computes."""
 
-from .dense import cg_step, dropout, first_equal
+from .cg import cg_steps
+from .classes import class_softmax, normalised_sums
+from .dense import dropout, first_equal
+from .nearest import keep_nearest
 from .nonzeros import compress_marks, mark_nonzeros, sample_entries
 from .product import col_sums, entry_dots, product, row_sums
 from .softmax import softmax, softmax_gradient

@@ -1,6 +1,5 @@
 """Passes over dense tensors that would otherwise cost as much as the sparse products."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,47 +70,3 @@ def _equal(left: Tensor, right: Tensor) -> bool:
 
 def first_equal(tensors: Sequence[Tensor], candidates: Sequence[Sequence[Tensor]]) -> int | None:
     return next((i for i, each in enumerate(candidates) if all(map(_equal, tensors, each))), None)
-
-
-@functools.partial(Kernel, reorder_sums=True)
-def _cg_step(
-    job: Job, solution: Pointer, residual: Pointer, direction: Pointer, image: Pointer,
-    state: Pointer, sums: Pointer, size: int, square: float,
-) -> None:  # fmt: skip
-    """Three passes. `sums` holds each part's share of the curvature, then of the new square."""
-    start, stop = share(job, size)
-    total = curvature = reached = 0.0
-    if job.phase == 0:
-        for place in range(start, stop):
-            total += direction[place] * image[place]
-        sums[job.part] = total
-        return
-    for part in range(job.parts):
-        curvature += sums[part]
-    if not curvature > 0:
-        return
-    step = square / curvature
-    if job.phase == 1:
-        for place in range(start, stop):
-            left = residual[place] - step * image[place]
-            residual[place] = left
-            total += left * left
-        sums[job.parts + job.part] = total
-        return
-    for part in range(job.parts):
-        reached += sums[job.parts + part]
-    ratio = reached / square
-    for place in range(start, stop):
-        solution[place] += step * direction[place]
-        direction[place] = residual[place] + ratio * direction[place]
-    if job.part == 0:
-        state[0], state[1] = reached, state[1] + 1
-
-
-def cg_step(
-    solution: Tensor, residual: Tensor, direction: Tensor, image: Tensor, state: Tensor, goal: float
-) -> None:
-    square, parts = state.tolist()[0], count_parts(solution.numel())
-    if square > goal:
-        vectors, sums = (solution, residual, direction, image), empty((2 * parts,), torch.float64)
-        _cg_step(parts, *vectors, state, sums, solution.numel(), square, phases=3)

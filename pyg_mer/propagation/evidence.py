@@ -1,0 +1,33 @@
+"""What features and another model's probabilities share, as evidence beside the graph's."""
+
+import torch
+from torch import Tensor
+
+from pyg_mer.propagation.parts import Parts
+from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.shares import Shares
+from pyg_mer.sparse import SparseMatrix, inverse_power
+
+
+def overall_shares(problem: Problem, balanced: bool) -> Shares:
+    """For the whole graph, as such evidence also reaches components that have no label."""
+    whole = Parts(1, torch.zeros_like(problem.graph.components.index))
+    return Shares.from_counts(whole, problem.counts.sum(0, keepdim=True), balanced)
+
+
+def graph_evidence(probabilities: Tensor) -> Tensor:
+    """Logits that cannot rule a class out."""
+    return (probabilities + 0.01).log_()
+
+
+def standardised(scores: Tensor) -> Tensor:
+    """Centred rows, with a root mean square of 1 in each task."""
+    scores = scores - scores.mean(2, keepdim=True)
+    return scores.mul_(inverse_power(scores.square().mean((0, 2), keepdim=True), 0.5))
+
+
+def smoothness(beliefs: Tensor, walk: SparseMatrix) -> Tensor:
+    """For each task, how well beliefs correlate between neighbours, from 0 to 1."""
+    varying = beliefs - beliefs.mean(0)
+    shared = (walk @ varying).mul_(varying).sum((0, 2), keepdim=True)
+    return (shared * inverse_power(varying.square_().sum((0, 2), keepdim=True))).clamp_(0, 1)

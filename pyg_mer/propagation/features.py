@@ -1,0 +1,88 @@
+"""Combines node features with the graph's probabilities, by ridge regressions in closed form."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pyg_mer.checks import check_same_device
+from pyg_mer.embedding import LowRankEmbedding
+from pyg_mer.inputs import Adjacency, check_dense_features, device_of, is_matrix
+from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
+from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.shares import softmax
+from pyg_mer.propagation.steady import averaged
+from pyg_mer.sparse import inverse_power
+
+# The weights of the logits' terms. The graph's are for two labels a class, and fall with more.
+FEATURES, VOTES, FIRST_GRAPH, GRAPH = 3.0, 2.0, 1.5, 0.4
+ROUNDS, HOPS = 2, 3
+# Ridge penalties, for rows of mean square 1. That of the fit to all nodes counts for each node.
+LABEL_PENALTY, NODE_PENALTY = 1.0, 0.03
+TEMPERATURE = 0.4
+
+
+def embed(x: Adjacency, problem: Problem) -> Tensor:
+    """The embedding, centred, with rows of mean square 1 and a column of ones for the intercept."""
+    graph, labels, _ = problem
+    if not is_matrix(x):
+        check_dense_features(x, batched=False)
+    check_same_device("x", device_of(x), "y", labels.rows.device)
+    if x.size(0) != labels.num_nodes:
+        raise ValueError(
+            f"'x' has {x.size(0)} rows but 'y' has {labels.num_nodes}. Give every node one row."
+        )
+    unit = graph.mean_edge_weight().expand_as(graph.degree).flatten()
+    adjacency = graph.adjacency.scaled(rows=unit.reciprocal())
+    edges = torch.stack([adjacency.pattern.row, adjacency.pattern.col]), adjacency.values
+    embedding = LowRankEmbedding().fit(x, *edges)(x, *edges)
+    embedding = pad(embedding.to(labels.rows.dtype), (0, 1))
+    embedding -= embedding.mean(0)
+    embedding *= inverse_power(embedding.norm(dim=1).square().mean(), 0.5)
+    embedding[:, -1] = 1
+    return embedding
+
+
+class Ridge:
+    """Regression on fixed rows, for any targets `[rows, tasks, classes]`."""
+
+    def __init__(self, rows: Tensor, penalty: float) -> None:
+        gram = (rows.T @ rows).double()
+        gram.diagonal().add_(penalty)
+        self.rows, self.factor = rows, torch.linalg.cholesky(gram)
+
+    def coefficients(self, targets: Tensor) -> Tensor:
+        moments = (self.rows.T @ targets.flatten(1)).double()
+        return torch.cholesky_solve(moments, self.factor).to(targets.dtype)
+
+
+def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: Tensor) -> Tensor:
+    """Logits from the embedding and from `graph`, the probabilities of the graph alone."""
+    labels, walk, shares = problem.labels, problem.graph.walk(), overall_shares(problem, balanced)
+    # Halfway between counting each label and each class the same.
+    targets = labels.rows * inverse_power(labels.rows.sum(0), 0.5)
+    known = embedding[labels.nodes]
+    on_labels, on_nodes = Ridge(known, LABEL_PENALTY), Ridge(embedding, NODE_PENALTY * len(graph))
+
+    def scores(coefficients: Tensor) -> Tensor:
+        return standardised((embedding @ coefficients).view_as(graph))
+
+    first = scores(on_labels.coefficients(targets))
+    # Features that know the classes vary as smoothly along the edges as the graph's own answer.
+    ratio = smoothness(softmax(2 * first), walk) / smoothness(graph, walk)
+    trust, evidence = ratio.nan_to_num_(1).clamp_(max=1) ** 3, graph_evidence(graph)
+
+    def combined(features: Tensor, graph_weight: float) -> Tensor:
+        weight = (2 * graph_weight / shares.labels_a_class).mul_(trust).add_(1 - trust)
+        return shares.shifted(features.mul_(trust).addcmul_(evidence, weight))
+
+    logits = combined(first.mul_(FEATURES), FIRST_GRAPH)
+    for _ in range(ROUNDS):
+        beliefs = labels.hold(softmax(logits), labels.distributions())
+        # All nodes teach what the classes look like, and the labels then correct that.
+        taught = beliefs * inverse_power(beliefs.sum(0), 0.5)
+        taught *= (targets.mean((0, 2)) / taught.mean((0, 2)))[:, None]
+        coefficients = on_nodes.coefficients(taught)
+        coefficients += on_labels.coefficients(targets - (known @ coefficients).view_as(targets))
+        votes = averaged(beliefs, walk, labels, HOPS)
+        logits = combined(scores(coefficients).mul_(FEATURES).add_(votes, alpha=VOTES), GRAPH)
+    return logits.mul_(1 - (1 - TEMPERATURE) * trust)

@@ -1,0 +1,155 @@
+"""`x` and `prior`."""
+
+import pytest
+import torch
+
+from pyg_mer import ImbalancedLabelPropagation, LowRankEmbedding
+from tests.propagation.oracles import (
+    EXACT,
+    affinity,
+    assert_close,
+    communities,
+    indicator,
+    path,
+    shares,
+    some_labels,
+    with_offsets,
+)
+
+MODEL, NODES = ImbalancedLabelPropagation(), torch.arange(0, 180, 11)
+
+
+def accuracy(probabilities, y):
+    return (probabilities.argmax(1) == y).double().mean()
+
+
+class Dense:
+    """The terms of the guide's formulas, as dense float64 matrices."""
+
+    def __init__(self, y, index):
+        self.weight = torch.ones(index.size(1), dtype=torch.float64)
+        A, self.model = affinity(index, None, len(y)), ImbalancedLabelPropagation(**EXACT)
+        self.walk, self.Y = A / A.sum(1, keepdim=True), indicator(y)[NODES]
+        self.graph = self.model(y, index, NODES, self.weight)
+        self.target, self.firmness, self.unevenness = shares(self.Y.sum(0))
+        self.evidence = (self.graph + 0.01).log() * 2 / self.Y.sum(0).mean()
+
+    def held(self, beliefs):
+        return beliefs.index_copy(0, NODES, self.Y)
+
+    def shifted(self, logits):
+        return logits + with_offsets(logits, self.target, self.firmness, 0, 8)
+
+    def smoothness(self, beliefs):
+        varying = beliefs - beliefs.mean(0)
+        return (varying * (self.walk @ varying)).sum() / varying.square().sum()
+
+
+def standardised(scores):
+    scores = scores - scores.mean(1, keepdim=True)
+    return scores / scores.square().mean().sqrt()
+
+
+def test_features_equal_their_dense_formula(device, kernel):
+    y, index, x = communities(signal=0.5)
+    dense, x = Dense(y, index), x.double()
+    A = affinity(index, None, 180)
+    edges = (A / A[A > 0].mean()).to_sparse()
+    E = LowRankEmbedding().fit(x, edges)(x, edges)
+    E = E - E.mean(0)
+    kernel = E @ E.T / E.square().sum(1).mean() + 1
+    on_labels = kernel[:, NODES] @ (kernel[NODES][:, NODES] + torch.eye(len(NODES))).inverse()
+    on_nodes = kernel @ (kernel + 0.03 * 180 * torch.eye(180).double()).inverse()
+    T = dense.Y / dense.Y.sum(0).sqrt()
+    first = standardised(on_labels @ T)
+    trust = min(1, dense.smoothness((2 * first).softmax(1)) / dense.smoothness(dense.graph)) ** 3
+    alone = (1 - trust) * (dense.graph + 0.01).log()
+    logits = dense.shifted(trust * (3 * first + 1.5 * dense.evidence) + alone)
+    for _ in range(2):
+        votes = dense.held(logits.softmax(1))
+        taught = votes / votes.sum(0).sqrt()
+        fit = on_nodes @ taught * T.mean() / taught.mean()
+        for _ in range(3):
+            votes = dense.held(dense.walk @ votes)
+        features = 3 * standardised(fit + on_labels @ (T - fit[NODES]))
+        logits = dense.shifted(trust * (features + 2 * votes + 0.4 * dense.evidence) + alone)
+    *given, x = (each.to(device) for each in (y, index, NODES, dense.weight, x))
+    assert_close(
+        dense.model(*given, x=x), dense.held((logits * (1 - 0.6 * trust)).softmax(1)), 1e-5
+    )
+
+
+def test_a_prior_equals_its_dense_formula(device, kernel):
+    y, index, x = communities()
+    dense, prior = Dense(y, index), x[:, :3].double().softmax(1)
+    own = standardised((prior + 1e-4).log())
+    own = standardised(own - own.mean(0) * min(1, 4 * dense.unevenness))
+    beliefs = dense.shifted(1.5 * own).softmax(1)
+    agreement, smoothed = dense.smoothness(beliefs), dense.held(beliefs)
+    gain = (4 * agreement * (1 - agreement)).sqrt()
+    for _ in range(8):
+        smoothed = dense.held(beliefs).lerp(dense.walk @ smoothed, 0.9 * gain)
+    logits = dense.shifted(3 * (smoothed + 1e-3).log() + 2 * gain * dense.evidence)
+    *given, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
+    assert_close(dense.model(*given, prior=prior), dense.held((logits / 1.5).softmax(1)), 1e-7)
+
+
+def test_features_lift_a_poor_graph_and_noise_does_not_spoil_a_good_one():
+    y, index, x = communities(stray=0.7, signal=2.0)
+    assert accuracy(MODEL(y, index, NODES, x=x), y) > accuracy(MODEL(y, index, NODES), y) + 0.2
+    y, index, x = communities(stray=0.1, signal=0.0)
+    assert accuracy(MODEL(y, index, NODES, x=x), y) > accuracy(MODEL(y, index, NODES), y) - 0.02
+
+
+def test_features_classify_nodes_that_no_label_reaches():
+    y, index, x = communities(signal=2.0)
+    result = MODEL.solve(y, index[:, :0], NODES, x=x)
+    assert accuracy(result.probabilities, y) > 0.9 and result.reached.sum() == len(NODES)
+
+
+def test_sparse_features_equal_dense_ones():
+    y, index, x = communities()
+    x = x.relu()
+    assert_close(MODEL(y, index, NODES, x=x.to_sparse_csr()), MODEL(y, index, NODES, x=x), 1e-3)
+
+
+def test_a_sweep_keeps_the_evidence():
+    y, index, x = communities()
+    swept = MODEL.solve(y, index, NODES, x=x).with_gamma(0.3)
+    assert_close(swept.probabilities, ImbalancedLabelPropagation(0.3)(y, index, NODES, x=x), 1e-5)
+
+
+def test_a_prior_is_improved_by_a_good_graph_and_kept_on_a_useless_one():
+    y, index, x = communities(signal=0.7)
+    prior, rest = x[:, :3].softmax(1), torch.arange(180) % 11 > 0
+    assert accuracy(MODEL(y, index, NODES, prior=prior), y) > accuracy(prior, y) + 0.15
+    across = index[:, :0].new_tensor([[*range(90)], [*range(90, 180)]])
+    assert_close(MODEL(y, across, NODES, prior=prior)[rest], prior[rest], 1e-6)
+
+
+def test_a_prior_can_predict_a_class_without_a_label():
+    y, index, _ = communities(stray=0.05)
+    found = MODEL(y, index, NODES[y[NODES] < 2], prior=(4 * indicator(y)).softmax(1).float())
+    assert accuracy(found, y) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"x": torch.rand(13, 4)}, ValueError, "'x' has 13 rows"),
+        ({"x": torch.rand(12)}, ValueError, "'x' must have shape"),
+        ({"x": torch.rand(12, 4) / 0}, ValueError, "'x' holds NaN or infinite"),
+        ({"x": torch.rand(12, 4, device="meta")}, ValueError, "'x' is on meta"),
+        ({"x": torch.rand(12, 4), "prior": torch.eye(12, 3)}, ValueError, "either 'x' or 'prior'"),
+        ({"prior": [0.5, 0.5]}, TypeError, "'prior' must be a tensor"),
+        ({"prior": torch.ones(12)}, ValueError, "'prior' must have shape"),
+        ({"prior": torch.ones(12, 4) / 4, "num_classes": 3}, ValueError, "'prior' must have shape"),
+        ({"prior": torch.ones(12, 2) / 2}, ValueError, "give any 'prior' a column for each"),
+        ({"prior": torch.ones(9, 3) / 3}, ValueError, "'prior' has 9 rows"),
+        ({"prior": torch.ones(12, 3).log_softmax(1)}, ValueError, "Apply softmax"),
+        ({"prior": torch.ones(12, 3)}, ValueError, "sum to 1"),
+    ],
+)
+def test_bad_input(arguments, error, message):
+    with pytest.raises(error, match=message):
+        MODEL(some_labels(), path(12), **arguments)
