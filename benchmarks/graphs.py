@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def random_graph(nodes: int, edges: int, *, hubs: bool = False, seed: int = 0) -> Tensor:
-    """An undirected graph with both directions listed, in no order.
+    """An undirected graph without loops, with both directions listed, in no order.
 
     With `hubs`, one end of each edge follows a power law: the largest degree is about
     `edges / (2 * nodes ** (1 / 3))`.
@@ -15,4 +15,5 @@ def random_graph(nodes: int, edges: int, *, hubs: bool = False, seed: int = 0) -
     if hubs:
         ends[0] **= 3
     pairs = torch.randperm(nodes, generator=generator)[(ends * nodes).long()]
+    pairs[1] = (pairs[1] + (pairs[0] == pairs[1])) % nodes
     return torch.cat([pairs, pairs.flip(0)], dim=1)

@@ -2,18 +2,22 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric import datasets
-from torch_geometric.data import Dataset
+from torch_geometric.data import Data, Dataset
+from torch_geometric.utils import to_undirected
 
 LOADERS: dict[str, Callable[[Path], Dataset]] = {
     "Cora": lambda root: datasets.Planetoid(root / "Planetoid", "Cora"),
@@ -29,9 +33,22 @@ LOADERS: dict[str, Callable[[Path], Dataset]] = {
     "minesweeper": lambda root: datasets.HeterophilousGraphDataset(
         root / "Heterophilous", "minesweeper"
     ),
+    "Tolokers": lambda root: datasets.HeterophilousGraphDataset(root / "Heterophilous", "Tolokers"),
+    "squirrel": lambda root: [_squirrel(root / "squirrel_filtered.npz")],
+    "Mutagenicity": lambda root: datasets.TUDataset(root / "TU", "Mutagenicity"),
     "MUTAG": lambda root: datasets.TUDataset(root / "TU", "MUTAG"),
     "PROTEINS": lambda root: datasets.TUDataset(root / "TU", "PROTEINS"),
 }
+
+
+def _squirrel(path: Path) -> Data:
+    """The graph without its repeated nodes, from Platonov et al. (2023). PyG has no loader."""
+    arrays = {name: torch.from_numpy(values) for name, values in np.load(path).items()}
+    masks = {f"{part}_mask": arrays[f"{part}_masks"].t() for part in ("train", "val", "test")}
+    edge_index = to_undirected(arrays["edges"].t().long())
+    return Data(
+        arrays["node_features"].float(), edge_index, y=arrays["node_labels"].long(), **masks
+    )
 
 
 def load(name: str, root: Path) -> Dataset:
@@ -125,19 +142,50 @@ def sample_seconds(work: Callable[[], Any], device: torch.device, total: float) 
 
 def peak_mebibytes(work: Callable[[], Any], device: torch.device) -> float:
     """The most tensor memory that a call holds at once, above what was allocated before it."""
+    return _peaks([work], device)[0]
+
+
+def peaks_of_steps(
+    set_up: Callable[[], Callable[[], Any]], first_steps: int, device: torch.device
+) -> list[float]:
+    """The peaks of the set-up with its first steps, and of a later step, above the same start."""
+    made = []
+
+    def begin() -> None:
+        made.append(set_up())
+        for _ in range(first_steps):
+            made[0]()
+
+    return _peaks([begin, lambda: made[0]()], device)
+
+
+def _peaks(stages: list[Callable[[], Any]], device: torch.device) -> list[float]:
+    peaks = []
     if device.type == "cuda":
         before = torch.cuda.memory_allocated(device)
-        torch.cuda.reset_peak_memory_stats(device)
-        work()
-        return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+        for stage in stages:
+            torch.cuda.reset_peak_memory_stats(device)
+            stage()
+            peaks.append(torch.cuda.max_memory_allocated(device) - before)
+        return [peak / 2**20 for peak in peaks]
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        work()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        held += event.nbytes()
-        peak = max(peak, held)
-    return peak / 2**20
+        for stage in stages:
+            with torch.autograd.profiler.record_function("[stage]"):
+                stage()
+    held = 0
+    for event in sorted(profile.kineto_results.events(), key=lambda event: event.start_ns()):
+        if event.name() == "[stage]":
+            peaks.append(held)
+        elif event.name() == "[memory]":
+            held += event.nbytes()
+            peaks[-1] = max(peaks[-1], held)
+    return [peak / 2**20 for peak in peaks]
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function in a new process, whose allocator and peak memory start afresh."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def mean_and_deviation(percentages: Sequence[float]) -> str:

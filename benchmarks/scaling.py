@@ -1,9 +1,7 @@
 """Time and peak memory of every method on random graphs of growing size."""
 
-import multiprocessing
 import resource
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -66,12 +64,6 @@ def measure(method: str, nodes: int, device: torch.device) -> dict[str, float]:
     return {"s": seconds, "GiB": resident / 2 ** (30 if sys.platform == "darwin" else 20)}
 
 
-def measure_apart(method: str, nodes: int, device: torch.device) -> dict[str, float]:
-    """A process's peak memory never falls, so each measurement gets a new one."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, method, nodes, device).result()
-
-
 def plot(sizes: list[int], rows: dict[str, list[dict[str, float]]], path: Path) -> None:
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.2), layout="constrained")
     for axis, unit, label in zip(axes, ("s", "GiB"), ("Time", "Peak memory"), strict=True):
@@ -90,7 +82,9 @@ def main() -> None:
     results, threads = harness.Results("scaling", options), torch.get_num_threads()
     rows = {
         method: [
-            results.get([method, nodes, threads], measure_apart, method, nodes, options.device)
+            results.get(
+                [method, nodes, threads], harness.apart, measure, method, nodes, options.device
+            )
             for nodes in options.nodes
         ]
         for method in METHODS

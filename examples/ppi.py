@@ -1,6 +1,7 @@
-"""Trains MERGCN on PPI, with weights that are computed once and stored with the data set."""
+"""Trains on PPI: MERGCN with weights that are stored with the data set, or the original GAT."""
 
 import argparse
+import time
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +9,12 @@ from torch_geometric.datasets import PPI
 from torch_geometric.loader import DataLoader
 from tqdm import trange
 
-from pyg_mer import MERGCN, SERWTransform
+from pyg_mer import MERGCN, GATConv, SERWTransform
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--root", default="data")
+parser.add_argument("--model", choices=["MERGCN", "GAT"], default="MERGCN")
+parser.add_argument("--lr", type=float, help="the highest rate; by default 0.02, or 0.005 for GAT")
 parser.add_argument("--epochs", type=int, default=25)
 parser.add_argument("--hidden-channels", type=int, default=1024)
 args = parser.parse_args()
@@ -25,6 +28,22 @@ class WeightedPPI(PPI):
         return f"{self.root}/processed_serw"
 
 
+class GAT(torch.nn.Module):
+    """The architecture of Veličković et al. (2018) for PPI, which PyG's example has too."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.hidden = torch.nn.ModuleList(
+            GATConv(size, width // 4, heads=4, residual=True) for size in (50, width)
+        )
+        self.output = GATConv(width, 121, heads=6, concat=False, residual=True)
+
+    def forward(self, x, edge_index, **_):
+        for conv in self.hidden:
+            x = F.elu(conv(x, edge_index))
+        return self.output(x, edge_index)
+
+
 torch.manual_seed(0)
 device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 train_loader, val_loader, test_loader = (
@@ -35,13 +54,15 @@ train_loader, val_loader, test_loader = (
     for split in ("train", "val", "test")
 )
 
-# Normalising each channel over a graph's nodes saves most of the epochs.
-model = MERGCN(
-    50, args.hidden_channels, 3, 121, heads=4, output_heads=6, residual=True, norm="graph_norm"
-).to(device)
+if args.model == "GAT":
+    model, lr = GAT(args.hidden_channels).to(device), args.lr or 0.005
+else:
+    # Normalising each channel over a graph's nodes saves most of the epochs.
+    options = {"heads": 4, "output_heads": 6, "residual": True, "norm": "graph_norm"}
+    model, lr = MERGCN(50, args.hidden_channels, 3, 121, **options).to(device), args.lr or 0.02
 optimizer = torch.optim.Adam(model.parameters())
 schedule = torch.optim.lr_scheduler.OneCycleLR(
-    optimizer, 0.02, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
+    optimizer, lr, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
 )
 
 
@@ -57,6 +78,7 @@ def micro_f1(loader):
     return 200 * ((guess * y).sum() / (guess.sum() + y.sum())).item()
 
 
+start = time.perf_counter()
 for _ in (progress := trange(args.epochs)):
     model.train()
     for batch in train_loader:
@@ -67,4 +89,5 @@ for _ in (progress := trange(args.epochs)):
         schedule.step()
     progress.set_postfix(validation=micro_f1(val_loader))
 
+print(f"Trained and validated in {time.perf_counter() - start:.0f} s")
 print(f"Test micro-F1: {micro_f1(test_loader):.1f}%")

@@ -36,6 +36,10 @@ def test_the_quick_start(run):
         ("planetoid.py --seeds 1 --epochs 100", 78),
         ("consistency.py --epochs 100", 78),
         ("ppi.py --epochs 4 --hidden-channels 64", 45),
+        ("ppi.py --model GAT --epochs 4 --hidden-channels 64", 45),
+        ("molecules.py --epochs 3", 66),
+        ("heterogeneous.py --epochs 20", 50),
+        ("link_prediction.py --epochs 40", 75),
         ("graph_classification.py --epochs 5", 66),
         pytest.param(
             "neighbor_sampling.py --epochs 15",

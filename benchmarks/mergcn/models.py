@@ -10,19 +10,31 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 from benchmarks.mergcn.settings import Settings
-from pyg_mer import MERGCN, serw_norm
+from pyg_mer import MERGCN, PreparedGraph, accelerate, serw_norm
+from pyg_mer.serw.builder import adjacency_matrix
+from pyg_mer.serw.walks import WalkGraph
 from pyg_mer.sparse.dropout import Dropout, InputDropout
 from pyg_mer.sparse.projection import Projection
 
-# The first three are MERGCN's variants. The control is MERGCN with GCN weights in every head.
-MODELS = ["rw", "sym", "unnorm", "control", "GCN", "GAT"]
+VARIANTS = ["rw", "sym", "unnorm", "mixed"]
+# The control is MERGCN with GCN weights in every head. "GAT" has PyG's layers, "fused GAT" ours.
+MODELS = [*VARIANTS, "control", "GCN", "GAT", "fused GAT"]
 
 
 def weigh(name: str, data: Data, settings: Settings) -> Data:
     """Adds the loops, and the weights that the named model needs as `edge_values`."""
     heads = max(settings.heads, settings.output_heads)
-    if name in ("rw", "sym", "unnorm"):
+    if name in VARIANTS:
         index, values = serw_norm(data.edge_index, None, data.num_nodes, heads=heads, variant=name)
+    elif ":" in name:  # A mixture, such as "sym:0 unnorm:3"
+        index, _ = serw_norm(data.edge_index, None, data.num_nodes, heads=1)
+        graph = PreparedGraph(
+            index, edge_serw=torch.ones(index.size(1), 1), num_nodes=data.num_nodes
+        )
+        pattern = graph.matrix.pattern
+        wanted = [(kind, int(t)) for kind, t in (head.split(":") for head in name.split())]
+        walks = WalkGraph(adjacency_matrix(pattern, None), torch.float32)
+        values = pattern.unsort(walks.heads(wanted[:heads]))
     else:
         index, values = gcn_norm(data.edge_index, None, data.num_nodes)
     if name == "control":
@@ -88,12 +100,14 @@ class Baseline(BasicGNN):
 
 def build(name: str, in_channels: int, out_channels: int, settings: Settings) -> torch.nn.Module:
     sizes = (in_channels, settings.hidden_channels, settings.num_layers, out_channels)
-    if settings.stock and name == "GAT":
-        return GAT(*sizes, heads=settings.heads, add_self_loops=False)
     if settings.stock and name == "GCN":
-        return GCN(*sizes, normalize=False)
+        return GCN(*sizes, dropout=settings.dropout, normalize=False)
     if settings.stock:
-        return MERGCN(*sizes)
+        options = {key: getattr(settings, key) for key in ("heads", "dropout", "residual", "norm")}
+        if not name.endswith("GAT"):
+            return MERGCN(*sizes, output_heads=settings.output_heads, **options)
+        model = GAT(*sizes, add_self_loops=False, **options)
+        return model if name == "GAT" else accelerate(model)
     if name in ("GAT", "GCN"):
         return Baseline(name, sizes, settings)
     shared = ["heads", "output_heads", "hops", "output_hops", "residual", "norm"]

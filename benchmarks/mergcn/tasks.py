@@ -104,4 +104,4 @@ def load_task(
     if name in PLANETOID:
         for (part,) in parts:
             part.x = part.x.to_sparse_csr()
-    return Task(*parts, num_classes, roc_auc if name == "minesweeper" else accuracy)
+    return Task(*parts, num_classes, roc_auc if name in ("minesweeper", "Tolokers") else accuracy)

@@ -16,7 +16,7 @@ from pyg_mer.graph.messages import pair_shape
 from pyg_mer.inputs import Adjacency
 from pyg_mer.limits import check_fits_memory, check_layer_fits
 from pyg_mer.sparse import use_kernel
-from pyg_mer.sparse.backends import KERNELS, is_transformed
+from pyg_mer.sparse.backends import KERNELS, backend, is_transformed, on_torch
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dropout import dropout
 from pyg_mer.sparse.projection import Projection, mean_of_heads
@@ -191,27 +191,29 @@ class GATConv(torch_geometric.nn.GATConv):
         counts = first.size(0), None if second is None else second.size(0)
         return pair_shape(counts, size, self.flow)
 
-    def _node_scores(self, first: Tensor, second: Tensor | None, targets: int) -> list[Tensor]:
-        if second is first:
-            return list(_dots(first, torch.cat([self.att_src, self.att_dst])).chunk(2, dim=1))
-        absent = first.new_zeros(targets, self.heads)
-        return [
-            _dots(first, self.att_src),
-            absent if second is None else _dots(second, self.att_dst),
+    def _node_scores(
+        self, first: Tensor, second: Tensor | None, targets: int
+    ) -> tuple[Tensor, Tensor]:
+        dots = (on_torch if torch.compiler.is_compiling() else backend(first)).head_dots
+        sending, receiving = dots(first, self.att_src, self.att_dst)
+        if second is None:
+            return sending, first.new_zeros(targets, self.heads)
+        return sending, receiving if second is first else dots(second, self.att_src, self.att_dst)[
+            1
         ]
 
     def _edge_scores(self, features: Tensor) -> Tensor:
-        linear, dtype = self.lin_edge, self.att_edge.dtype
+        linear, attention = self.lin_edge, self.att_edge
         if type(linear) is not Linear or linear.bias is not None:
-            return _dots(linear(features).to(dtype), self.att_edge)
+            return (linear(features).unflatten(1, attention.shape[1:]) * attention).sum(2)
         inputs.check_width("edge_attr", features, linear.in_channels, "edge_dim")
-        inputs.check_dtype("edge_attr", features, dtype)
-        linear(features[:0])  # Sets a lazy width, and runs hooks such as pruning's.
-        folded = (linear.weight.unflatten(0, (self.heads, -1)) * self.att_edge[0, :, :, None]).sum(
-            1
+        inputs.check_dtype("edge_attr", features, attention.dtype)
+        if linear._forward_pre_hooks:  # They set a lazy width, or the weights if they are pruned.
+            linear(features[:0])
+        weight = linear.weight.view(self.heads, self.out_channels, -1)
+        return torch.nn.functional.linear(
+            features, (weight * attention.view(self.heads, -1, 1)).sum(1)
         )
-        with torch.autocast(features.device.type, enabled=False):
-            return features.to(dtype) @ folded.t()
 
     def edge_update(
         self, alpha_j: Tensor, alpha_i: OptTensor, edge_attr: OptTensor, index: Tensor,
@@ -220,13 +222,3 @@ class GATConv(torch_geometric.nn.GATConv):
         if torch.compiler.is_exporting():  # PyG asks, and ONNX's exporter cannot tell by itself.
             torch._check(index.numel() != 0)
         return super().edge_update(alpha_j, alpha_i, edge_attr, index, ptr, dim_size)
-
-
-def _dots(x: Tensor, attention: Tensor) -> Tensor:
-    """Each row's heads times their vectors, for each set of `[sets, heads, channels]`."""
-    heads = attention.size(1)
-    eye = torch.eye(heads, dtype=attention.dtype, device=attention.device)
-    with torch.autocast(x.device.type, enabled=False):
-        return torch.nn.functional.linear(
-            x, (eye[:, :, None] * attention[:, None]).view(-1, x.size(1))
-        )

@@ -12,7 +12,6 @@ from torch_geometric.utils import (
     to_torch_coo_tensor,
     to_torch_csr_tensor,
 )
-from torch_geometric.utils.loop import compute_loop_attr
 from torch_geometric.utils.sparse import set_sparse_value
 
 from pyg_mer import inputs
@@ -20,7 +19,7 @@ from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.messages import Loops, edge_list, message_pattern
 from pyg_mer.inputs import Adjacency
 from pyg_mer.sparse import Pattern
-from pyg_mer.sparse.backends import needs_gradient
+from pyg_mer.sparse.backends import differentiable_backend, needs_gradient, on_torch
 from pyg_mer.sparse.cache import ContentCache
 
 
@@ -76,9 +75,15 @@ def read_graph(
     _check_features(edge_attr, index)
 
     def sort(edge_attr: Tensor) -> Tensor:
-        if loops == Loops.REPLACE:
-            edge_attr = _with_loop_features(index, edge_attr, pattern, settings.fill_value)
-        return pattern.sort(edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr.flatten(1))
+        features = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr.flatten(1)
+        if loops == Loops.KEEP:
+            return pattern.sort(features)
+        # Whichever way messages flow, PyG reduces over the second row of `edge_index`.
+        usual = settings.flow == "source_to_target"
+        primitives = differentiable_backend(features) if usual else on_torch
+        return primitives.with_loop_features(
+            pattern.by_row, index, features, min(shape), fill_value
+        )
 
     fill_value = settings.fill_value
     if torch.compiler.is_compiling() or isinstance(fill_value, Tensor) or needs_gradient(edge_attr):
@@ -96,16 +101,6 @@ def _check_features(edge_attr: Tensor, index: Tensor) -> None:
             "edges. Give every edge one row."
         )
     check_same_device("edge_attr", edge_attr.device, "edge_index", index.device)
-
-
-def _with_loop_features(
-    index: Tensor, edge_attr: Tensor, pattern: Pattern, fill_value: Any
-) -> Tensor:
-    loops = min(pattern.shape)
-    if torch.compiler.is_compiling() or pattern.col.size(0) != index.size(1) + loops:
-        index, edge_attr = remove_self_loops(index, edge_attr)
-    added = compute_loop_attr(index.long(), edge_attr, max(pattern.shape), False, fill_value)
-    return torch.cat([edge_attr, added[:loops]])
 
 
 @torch.compiler.disable(reason="torch.compile does not trace sparse tensors.")

@@ -115,5 +115,36 @@ class WalkGraph:
         # Walks against the direction of a column-stochastic matrix always count 1.
         return self.primitives.normalised_maximum(rows, step, counts, back, symmetric, self.dtype)
 
+    def mixed(self, lengths: Sequence[float]) -> Tensor:
+        """Head `t` is entry `t` of `MIXTURE`, which repeats with longer walks."""
+        rounds = (divmod(int(length), len(MIXTURE)) for length in lengths)
+        return self.heads([(MIXTURE[i][0], MIXTURE[i][1] + later) for later, i in rounds])
 
-VARIANTS = {"unnorm": WalkGraph.unnorm, "sym": WalkGraph.sym, "rw": WalkGraph.rw}
+    def heads(self, wanted: Sequence[tuple[str, int]]) -> Tensor:
+        """One head for each pair of a method's name and a length."""
+        columns: dict[tuple[str, int], Tensor] = {}
+        for kind in dict.fromkeys(kind for kind, _ in wanted):
+            lengths = sorted({length for each, length in wanted if each == kind})
+            weights = getattr(self, kind)(lengths).unbind(1)
+            columns |= {(kind, length): each for length, each in zip(lengths, weights, strict=True)}
+        return torch.stack([columns[head] for head in wanted], dim=1)
+
+    def hubless(self, lengths: Sequence[float]) -> Tensor:
+        """`unnorm` with one over the counts, so that it turns away from the hubs."""
+        return self.transitions(-self.log_counts(lengths))
+
+    def lazy(self, lengths: Sequence[float]) -> Tensor:
+        """`unnorm`, but most steps stay where they are, at the nodes that have a loop."""
+        row = self.adjacency.pattern.row
+        loops = self.adjacency.with_values(self.weight * (row == self.rows.other))
+        totals = loops.row_sums()
+        staying = loops.scaled(rows=inverse_power(totals)).values[:, None].to(self.dtype)
+        chance = (LAZINESS * (totals > 0)).index_select(0, row)[:, None].to(self.dtype)
+        return self.unnorm(lengths).lerp(staying, chance)
+
+
+LAZINESS = 0.75
+MIXTURE = [("sym", 0)]
+VARIANTS = {
+    "unnorm": WalkGraph.unnorm, "sym": WalkGraph.sym, "rw": WalkGraph.rw, "mixed": WalkGraph.mixed,
+}  # fmt: skip

@@ -31,7 +31,7 @@ def _convolves(x: Tensor, width: int) -> bool:
 
 def _as_image(x: Tensor) -> Tensor:
     """One pixel a row, with the channels last in memory."""
-    return x.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return x.contiguous()[None, None].permute(0, 3, 1, 2)
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:

@@ -8,10 +8,31 @@ from torch_geometric.nn import Linear
 
 from pyg_mer.inputs import check_dtype, check_width
 from pyg_mer.limits import check_fits_memory, check_layer_fits
+from pyg_mer.sparse.backends import backend, is_transformed, on_numba
+from pyg_mer.sparse.backends.on_numba.tall import TallProduct
 from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.dense_products import linear
+from pyg_mer.sparse.dense_products import _CONVOLUTION_IS_FASTER, linear
 from pyg_mer.sparse.features import Features, as_features, without_zeros
 from pyg_mer.sparse.unsorted import is_exporting
+
+# The compiled product needs its weights in the cache, and enough work to pay for its call.
+_MOST_WEIGHTS, _FEWEST_MULTIPLICATIONS = 2**16, 2**21
+
+
+def dense_projection(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T`, compiled where the weights are few and torch leaves AVX-512 unused."""
+    if (
+        not torch.compiler.is_compiling()
+        and _CONVOLUTION_IS_FASTER
+        and type(x) is Tensor
+        and weight.numel() <= _MOST_WEIGHTS
+        and x.numel() * weight.size(0) >= _FEWEST_MULTIPLICATIONS
+        and (x.dim(), x.dtype, weight.dtype) == (2, torch.float32, torch.float32)
+        and (x.is_cpu and weight.is_cpu and backend(x) is on_numba)
+        and not (torch.is_autocast_enabled("cpu") or is_transformed() or is_exporting())
+    ):
+        return TallProduct.apply(x, weight.t(), False)
+    return linear(x, weight)
 
 
 def project(x: Features, weight: Tensor, cache: ContentCache) -> Tensor:
@@ -30,7 +51,7 @@ def project(x: Features, weight: Tensor, cache: ContentCache) -> Tensor:
     elif isinstance(features, Tensor):
         check_dtype("x", features, weight.dtype)
     if isinstance(features, Tensor):
-        return linear(features, weight)
+        return dense_projection(features, weight)
     out, device = features @ weight.t(), weight.device.type
     autocast = out.dtype == torch.float32 and torch.is_autocast_enabled(device)
     return out.to(torch.get_autocast_dtype(device)) if autocast else out

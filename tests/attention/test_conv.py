@@ -144,6 +144,14 @@ def test_other_kinds_of_index_and_sparse_features(loops):
     assert_close(*(conv((x, None), fewer) for conv in layers), **EXACT)
 
 
+@pytest.mark.parametrize(("heads", "channels"), [(8, 8), (2, 121), (67, 2), (1, 266)])
+def test_wide_layers_on_several_threads(heads, channels, device):
+    index = torch.randint(3000, (2, 9000), device=device)
+    index = index[:, index[0] != index[1]]
+    x, edge_attr = randn(3000, 4, device=device), randn(index.size(1), 3, device=device).detach()
+    check_agreement(twins(4, channels, heads, edge_dim=3, device=device), [x], x, index, edge_attr)
+
+
 def test_dropout_drops_the_attention_that_it_returns(device):
     ours, theirs = twins(4, 2, heads=3, dropout=0.6, device=device)
     x, index = randn(100, 4, device=device), torch.randint(100, (2, 5000), device=device)

@@ -12,6 +12,7 @@ from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import read_edges
 from pyg_mer.sparse import Pattern, SparseMatrix, read_features
 from pyg_mer.sparse.backends.on_numba import launch, tiles
+from pyg_mer.sparse.backends.on_numba.tall import TallProduct
 from pyg_mer.sparse.dropout import dropout
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import VARIANTS, walk_matrices
@@ -172,3 +173,17 @@ def test_a_kernel_that_cannot_run_is_an_error(name):
     matrix = SparseMatrix.from_entries(ids, ids, torch.ones(3), (3, 3)).to("meta")
     with use_kernel(name), pytest.raises(ValueError, match=f"kernel='{name}'"):
         matrix @ torch.ones(3, 2, device="meta")
+
+
+@pytest.mark.parametrize(
+    "shape", [(301, 64, 64), (70, 13, 48), (9, 32, 7), (3, 5, 16), (130, 96, 160), (64, 2, 32)]
+)
+def test_the_product_of_a_tall_dense_matrix_and_its_two_derivatives(shape):
+    rows, inner, width = shape
+    leaves = [torch.randn(*size, requires_grad=True) for size in ((rows, inner), (inner, width))]
+    results = []
+    for out in TallProduct.apply(*leaves, False), leaves[0].double() @ leaves[1].double():
+        grads = torch.autograd.grad((out / 9).sin().sum(), leaves, create_graph=True)
+        second = torch.autograd.grad(sum(each.square().sum() for each in grads), leaves)
+        results.append((out.float(), grads, second))
+    assert_close(*results, atol=1e-3, rtol=1e-4)

@@ -3,6 +3,7 @@
 from .dense import cg_step, dropout, first_equal
 from .nonzeros import compress_marks, mark_nonzeros, sample_entries
 from .product import col_sums, entry_dots, product, row_sums
+from .scores import head_dots, with_loop_features
 from .softmax import softmax, softmax_gradient
 from .structure import components, permuted, sort_entries, symmetrised, transpose, with_loops
 from .walks import log_powers, normalised_maximum, normalised_steps, powers, scaled, transitions

@@ -9,8 +9,8 @@ from torch_geometric.typing import WITH_TORCH_SCATTER, WITH_TORCH_SPARSE, Sparse
 
 from benchmarks import harness
 from benchmarks.graphs import random_graph
-from benchmarks.layer import CASES, Case
-from pyg_mer import PreparedGraph
+from benchmarks.layer.cases import CASES, Case
+from pyg_mer import PreparedGraph, use_kernel
 
 
 def candidates(case: Case, device: torch.device) -> dict[str, Callable[[], Tensor]]:
@@ -18,21 +18,26 @@ def candidates(case: Case, device: torch.device) -> dict[str, Callable[[], Tenso
     matrix = PreparedGraph(edge_index, None, case.nodes, heads=case.heads).matrix
     x = torch.randn(case.nodes, case.heads, case.channels, device=device)
     ptr, col, _ = matrix.pattern.by_row
-    single = torch.sparse_csr_tensor(ptr, col, matrix.values[0], matrix.shape)
-    ways = {"fused": lambda: matrix @ x, "one head, same width": lambda: single @ x.flatten(1)}
-    if device.type == "cuda":
-        ways["fused, Triton"] = lambda: matrix.multiply(x, "triton")
+    single = torch.sparse_csr_tensor(ptr, col, matrix.values[:, 0].contiguous(), matrix.shape)
+
+    def on(kernel: str) -> Tensor:
+        with use_kernel(kernel):
+            return matrix @ x
+
+    other = "triton" if device.type == "cuda" else "torch"
+    ways = {"fused": lambda: matrix @ x, f'kernel="{other}"': lambda: on(other)}
+    ways["torch, one head of the same width"] = lambda: single @ x.flatten(1)
     ptr, col = ptr.long(), col.long()
     if WITH_TORCH_SPARSE:
         heads = [
             SparseTensor(None, ptr, col, values, matrix.shape, is_sorted=True)
-            for values in matrix.values
+            for values in matrix.values.t().contiguous()
         ]
         ways["torch_sparse"] = lambda: torch.stack([a @ x[:, t] for t, a in enumerate(heads)], 1)
     if WITH_TORCH_SCATTER:
         from torch_scatter import segment_csr
 
-        weights = matrix.values.t().contiguous()[..., None]
+        weights = matrix.values[..., None]
         ways["segment_csr"] = lambda: segment_csr(x.index_select(0, col).mul_(weights), ptr)
     return ways
 
@@ -41,7 +46,7 @@ def measure(case: Case, device: torch.device) -> dict[str, float]:
     ways, times = candidates(case, device), {}
     for name, way in ways.items():
         out = way()
-        if not name.startswith("one head"):
+        if "one head" not in name:
             torch.testing.assert_close(out, ways["fused"](), atol=1e-3, rtol=1e-3)
         times[name] = 1e3 * statistics.median(harness.sample_seconds(way, device, total=0.5))
     return times
@@ -55,11 +60,11 @@ def main() -> None:
     rows = {
         case: results.get([case, torch.get_num_threads()], measure, case, options.device)
         for case in CASES[options.sizes]
-        if case.graphs == 1 and case.dropout == 0
+        if case.graphs == 1 and not case.dropout and not case.edge_features
     }
     harness.print_table(
-        ["Nodes, edges, input, heads x channels (ms)", *next(iter(rows.values()))],
-        [[case, *(f"{ms:.1f}" for ms in row.values())] for case, row in rows.items()],
+        ["Nodes; edges; layer (ms)", *next(iter(rows.values()))],
+        [[case, *(harness.figure(ms) for ms in row.values())] for case, row in rows.items()],
     )
 
 

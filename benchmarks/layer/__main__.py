@@ -1,0 +1,4 @@
+from benchmarks.layer.measure import main
+
+if __name__ == "__main__":
+    main()
