@@ -16,7 +16,7 @@ GROUPS = {
     "pyg_mer.sparse": "Kernels",
 }
 NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier"], key=str.lower)
-SKIPPED = {"reset_parameters", "extra_repr"}
+SKIPPED = {"reset_parameters", "extra_repr", "propagate", "edge_updater"}
 
 
 def call(name: str, function: object) -> str:

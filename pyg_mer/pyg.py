@@ -12,14 +12,11 @@ from torch_geometric.nn.models.basic_gnn import BasicGNN
 
 def edge_attributes(store: EdgeStorage) -> list[str]:
     """The keys of per-edge data other than `edge_index`. Labels are not among them."""
-    return [
-        key
-        for key in copy.copy(store).edge_attrs()  # A store would remember PyG's guesses.
-        if "index" not in key
-        and "edge_label" not in key
-        # A value for the whole graph has length 1, which PyG mistakes for one edge's.
-        and ("edge" in key or store.num_edges > 1)
-    ]
+    keys = [key for key in store if "index" not in key and "edge_label" not in key]
+    edges = store.num_edges
+    guessing = copy.copy(store)  # A store would remember PyG's guesses.
+    # A value for the whole graph has length 1, which PyG mistakes for one edge's.
+    return [key for key in keys if ("edge" in key or edges > 1) and guessing.is_edge_attr(key)]
 
 
 class PlainPropagation:

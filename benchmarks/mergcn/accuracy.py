@@ -18,6 +18,14 @@ DATASETS = {
     "best": [*PLANETOID, "PPI"],
     "defaults": ["Computers", "DBLP", "Actor", "minesweeper", "PROTEINS"],
     "skip": ["Actor", "minesweeper"],
+    "heads": [
+        *PLANETOID, "Computers", "DBLP", "Actor", "squirrel", "minesweeper", "Tolokers", "PPI",
+    ],
+}  # fmt: skip
+BASELINES = ["control", "GCN", "GAT"]
+COMPARED = dict.fromkeys(DATASETS, ("rw", *BASELINES)) | {
+    "thesis": ("rw", "sym", "unnorm", *BASELINES),
+    "heads": ("rw", "mixed", "control", "fused GAT"),
 }
 
 
@@ -35,9 +43,7 @@ def cells(options: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
     for recipe in options.recipes:
         for dataset in DATASETS[recipe]:
             for name in options.models:
-                # Only the thesis's tables compare the variants.
-                wanted = recipe == "thesis" or name not in ("sym", "unnorm")
-                if wanted and dataset in (options.datasets or [dataset]):
+                if name in COMPARED[recipe] and dataset in (options.datasets or [dataset]):
                     yield recipe, dataset, name
 
 

@@ -36,7 +36,7 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
         heads: The number of heads.
         concat: Concatenate the heads. If False, average them.
         dropout: The probability of dropping a weight in training, as GAT drops attention.
-        variant: `"rw"`, `"sym"` or `"unnorm"`, for weights that the layer derives.
+        variant: `"rw"`, `"sym"`, `"unnorm"` or `"mixed"`, for weights that the layer derives.
         add_self_loops: Give a loop to every node that has none, when deriving weights. With
             `edge_serw`, refuse a graph that has lost some of its loops. Between two sets of nodes
             there are no loops.

@@ -42,6 +42,7 @@ def serw_norm(
             between the two sets along edges in either direction, and no loops are added.
         heads: The number of heads; they get the walk lengths 0 to `heads - 1`.
         variant: `"rw"`, `"sym"` or `"unnorm"`: how the graph is normalised before counting.
+            Or `"mixed"` for heads of several kinds, among which a length picks by number.
         add_self_loops: Append a loop to every node that has none. It weighs the mean of the
             node's edges.
         flow: The direction of messages, as in the layer that will use the weights.

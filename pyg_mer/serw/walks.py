@@ -18,6 +18,12 @@ from pyg_mer.sparse.backends.on_torch.walks import mirrored
 
 # The counts of this many lengths are held at once.
 _LENGTHS_AT_ONCE = 16
+# Methods of `WalkGraph` with their lengths, chosen by benchmarks/mergcn/mixture.py.
+MIXTURE = [
+    ("sym", 0), ("unnorm", 0), ("unnorm", 3), ("hubless", 1),
+    ("lazy", 0), ("rw", 3), ("sym", 2), ("lazy", 2),
+]  # fmt: skip
+LAZINESS = 0.75
 
 
 def mean_weights(ends: Sequence[Tensor], weight: Tensor, num_nodes: int) -> Tensor:
@@ -143,8 +149,6 @@ class WalkGraph:
         return self.unnorm(lengths).lerp(staying, chance)
 
 
-LAZINESS = 0.75
-MIXTURE = [("sym", 0)]
 VARIANTS = {
     "unnorm": WalkGraph.unnorm, "sym": WalkGraph.sym, "rw": WalkGraph.rw, "mixed": WalkGraph.mixed,
 }  # fmt: skip

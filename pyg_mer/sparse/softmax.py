@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyg_mer.sparse.backends import backend, choice, needs_gradient, on_torch
+from pyg_mer.sparse.backends import backend, choice, needs_gradient
 from pyg_mer.sparse.backends.compressed import Compressed
 from pyg_mer.sparse.matrix import SparseMatrix
 from pyg_mer.sparse.operators import Operator, precision
@@ -54,8 +54,7 @@ def _score_gradients(
     slope: float, kernel: str,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     rows, cols = Compressed(row_ptr, col), Compressed(col_ptr, row, order)
-    twice = needs_gradient(grad, attention)  # Autograd sees through torch's primitives.
-    primitives = on_torch if twice else backend(grad, kernel)
+    primitives = backend(grad, kernel)
     scores = primitives.softmax_gradient(rows, target, source, edge, slope, attention, grad)
     return primitives.row_sums(rows, scores), primitives.col_sums(rows, cols, scores), scores
 
@@ -65,7 +64,11 @@ def _new_gradients(grad: Tensor, _: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 
 def _softmax_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    *nodes, edges = score_gradients(grad, *ctx.saved_tensors, ctx.slope, ctx.kernel)
+    saved = ctx.saved_tensors
+    # For a gradient of this gradient, autograd must see through torch's primitives.
+    twice = needs_gradient(grad, saved[0])
+    run, kernel = (_score_gradients, "torch") if twice else (score_gradients, ctx.kernel)
+    *nodes, edges = run(grad, *saved, ctx.slope, kernel)
     return *nodes, edges if ctx.needs_input_grad[2] else None, *[None] * 7
 
 

@@ -4,7 +4,7 @@ import torch
 
 from tests.graphs import dense_adjacency
 
-VARIANTS = ["unnorm", "sym", "rw"]
+VARIANTS = ["unnorm", "sym", "rw", "mixed"]
 
 
 def inverse(values):
@@ -21,8 +21,25 @@ def mean_weights(edge_index, weight, num_nodes):
     return torch.tensor([sum(own) / len(own) if own else 1 for own in found], dtype=torch.float64)
 
 
+def mixed_matrix(adjacency, head, stay):
+    """The table of the guide."""
+    kinds = ["sym", "unnorm", "unnorm", "hubless", "lazy", "rw", "sym", "lazy"]
+    kind, length = kinds[head % 8], [0, 0, 3, 1, 0, 3, 2, 2][head % 8] + head // 8
+    if kind == "hubless":
+        step = adjacency + torch.diag((adjacency.sum(1) == 0) * stay)
+        biased = adjacency / step.matrix_power(length).sum(1)
+        return torch.diag(inverse(biased.sum(1))) @ biased
+    if kind == "lazy":
+        staying = torch.diag(0.75 * (adjacency.diagonal() > 0)).double()
+        moving = torch.eye(len(adjacency)) - staying
+        return staying + moving @ walk_matrix(adjacency, length, "unnorm", stay)
+    return walk_matrix(adjacency, length, kind, stay)
+
+
 def walk_matrix(adjacency, length, variant, stay=1.0):
     """`stay` is what a step weighs in an unnormalised walk that cannot go on."""
+    if variant == "mixed":
+        return mixed_matrix(adjacency, length, stay)
     stuck = adjacency.sum(1) == 0
     if variant == "unnorm":
         step = adjacency

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.datasets import KarateClub
 from torch_geometric.utils import to_undirected
 
 from pyg_mer import entropy_rate, serw_norm
@@ -96,6 +97,16 @@ def test_parallel_edges_share_in_proportion(variant):
     assert_close(out[1], 3 * out[0])
 
 
+def test_mixed_heads_differ_where_those_of_rw_are_nearly_one():
+    index = KarateClub()[0].edge_index
+
+    def leading_share(variant):
+        squares = torch.linalg.svdvals(serw_norm(index, heads=8, variant=variant)[1]).square()
+        return squares[0] / squares.sum()
+
+    assert leading_share("mixed") < 0.8 < 0.98 < leading_share("rw")
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_weights_do_not_depend_on_the_rest_of_the_batch(variant):
     small, _ = random_graph("undirected")
@@ -118,7 +129,7 @@ def test_gradients_to_raw_weights(variant, kind):
     index, weight = random_graph(kind)
 
     def weights(weight):
-        return serw_norm(index, weight, 13, heads=3, variant=variant)[1]
+        return serw_norm(index, weight, 13, heads=5, variant=variant)[1]
 
     assert torch.autograd.gradcheck(weights, weight.requires_grad_(), fast_mode=True)
 
@@ -128,7 +139,7 @@ def test_gradients_stay_finite_at_zero_weights_and_dead_ends(variant):
     index, weight = random_graph("directed", num_edges=14)
     weight[::3] = 0
     _, out = serw_norm(
-        index, weight.requires_grad_(), heads=4, variant=variant, add_self_loops=False
+        index, weight.requires_grad_(), heads=8, variant=variant, add_self_loops=False
     )
     out.square().sum().backward()
     assert weight.grad.isfinite().all()
