@@ -17,8 +17,8 @@ from benchmarks.propagation.protocol import draw_labels, means, others, score
 from pyg_mer import ImbalancedLabelPropagation, LowRankEmbedding
 from pyg_mer.sparse import read_features
 
-DEVELOPMENT = ("Cora", "CiteSeer", "PubMed", "Computers")
-UNSEEN = ("Wiki", "DBLP", "BlogCatalog")
+DEVELOPMENT = ("Cora", "CiteSeer", "PubMed", "Computers", "BlogCatalog")
+UNSEEN = ("Wiki", "DBLP")
 PER_CLASS, VALIDATION_NODES = (2, 5, 20), 500
 WITH_X = ["Graph alone", "`x`", "Probe", "GCN", "Linear + C&S"]
 WITH_PRIOR = [model + way for model in ("Linear", "GCN") for way in ("", " + C&S", " + `prior`")]

@@ -18,6 +18,7 @@ FEATURES, VOTES, FIRST_GRAPH, GRAPH = 3.0, 2.0, 1.5, 0.4
 ROUNDS, HOPS = 2, 3
 # Ridge penalties, for rows of mean square 1. That of the fit to all nodes counts for each node.
 LABEL_PENALTY, NODE_PENALTY = 1.0, 0.03
+FULL_SKILL = 0.5
 TEMPERATURE = 0.4
 
 
@@ -54,6 +55,15 @@ class Ridge:
         moments = (self.rows.T @ targets.flatten(1)).double()
         return torch.cholesky_solve(moments, self.factor).to(targets.dtype)
 
+    def skill(self, targets: Tensor) -> Tensor:
+        """For each task, how the targets correlate with what the other rows predict of them."""
+        solved = torch.linalg.solve_triangular(self.factor, self.rows.T.double(), upper=False)
+        leverage = solved.square_().sum(0).to(targets.dtype)[:, None, None]
+        missed = targets - (self.rows @ self.coefficients(targets)).view_as(targets)
+        predicted = targets - missed / (1 - leverage)
+        first, second = (standardised(each - each.mean(0)) for each in (predicted, targets))
+        return (first * second).mean((0, 2), keepdim=True).clamp_(min=0)
+
 
 def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: Tensor) -> Tensor:
     """Logits from the embedding and from `graph`, the probabilities of the graph alone."""
@@ -67,9 +77,11 @@ def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: T
         return standardised((embedding @ coefficients).view_as(graph))
 
     first = scores(on_labels.coefficients(targets))
-    # Features that know the classes vary as smoothly along the edges as the graph's own answer.
-    ratio = smoothness(softmax(2 * first), walk) / smoothness(graph, walk)
-    trust, evidence = ratio.nan_to_num_(1).clamp_(max=1) ** 3, graph_evidence(graph)
+    # Features that know the classes predict withheld labels. With too few labels to show that,
+    # they still vary as smoothly along the edges as the graph's own answer.
+    ratio = (smoothness(softmax(2 * first), walk) / smoothness(graph, walk)).nan_to_num_(1)
+    trust = torch.maximum(on_labels.skill(targets) / FULL_SKILL, ratio).clamp_(max=1) ** 3
+    evidence = graph_evidence(graph)
 
     def combined(features: Tensor, graph_weight: float) -> Tensor:
         weight = (2 * graph_weight / shares.labels_a_class).mul_(trust).add_(1 - trust)

@@ -50,8 +50,9 @@ def standardised(scores):
     return scores / scores.square().mean().sqrt()
 
 
-def test_features_equal_their_dense_formula(device, kernel):
-    y, index, x = communities(signal=0.5)
+@pytest.mark.parametrize(("stray", "signal"), [(0.15, 0.5), (0.9, 1.5)])
+def test_features_equal_their_dense_formula(stray, signal, device, kernel):
+    y, index, x = communities(stray=stray, signal=signal)
     dense, x = Dense(y, index), x.double()
     A = affinity(index, None, 180)
     edges = (A / A[A > 0].mean()).to_sparse()
@@ -62,7 +63,12 @@ def test_features_equal_their_dense_formula(device, kernel):
     on_nodes = kernel @ (kernel + 0.03 * 180 * torch.eye(180).double()).inverse()
     T = dense.Y / dense.Y.sum(0).sqrt()
     first = standardised(on_labels @ T)
-    trust = min(1, dense.smoothness((2 * first).softmax(1)) / dense.smoothness(dense.graph)) ** 3
+    K, withheld = kernel[NODES][:, NODES], torch.zeros_like(T)
+    for i, rest in enumerate(torch.eye(len(NODES)) == 0):
+        withheld[i] = K[i, rest] @ (K + torch.eye(len(K)))[rest][:, rest].inverse() @ T[rest]
+    skill = (standardised(withheld - withheld.mean(0)) * standardised(T - T.mean(0))).mean()
+    ratio = dense.smoothness((2 * first).softmax(1)) / dense.smoothness(dense.graph)
+    trust = min(1, max(skill / 0.5, ratio)) ** 3
     alone = (1 - trust) * (dense.graph + 0.01).log()
     logits = dense.shifted(trust * (3 * first + 1.5 * dense.evidence) + alone)
     for _ in range(2):
