@@ -22,17 +22,17 @@ class ClusterIndex:
         faiss.omp_set_num_threads(torch.get_num_threads())
         self.unit = float(points.norm(dim=1).median()) or 1.0
         rows, width = self._single(points[ids]).numpy(), points.size(1)
-        self.index: Any = faiss.index_factory(
-            width, f"IVF{min(2 * math.isqrt(len(ids)), len(ids))},Flat"
-        )
-        clustering = self.index.cp
-        clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, 64
-        self.index.train(rows)
-        self.index.add_with_ids(rows, ids.numpy(force=True))
+        clusters = min(2 * math.isqrt(len(ids)), len(ids))
+        index: Any = faiss.index_factory(width, f"IVF{clusters},Flat")
+        index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+        index.train(rows)
+        index.add_with_ids(rows, ids.numpy(force=True))
+        self.index = index
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Squared distances and ids, nearest first. A missing neighbour has the id -1."""
-        index, rows = self.index, self._single(queries)
+        index: Any = self.index
+        rows = self._single(queries)
         index.nprobe = max(SEARCHED_CLUSTERS, 8 * k * index.nlist // index.ntotal)
         # Queries of one cluster read the same points, which then stay in the cache.
         order = torch.from_numpy(index.quantizer.assign(rows.numpy(), 1)).flatten().argsort()

@@ -11,22 +11,12 @@ ABSENT = -1e4
 
 def centred(scores: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     """Each row less its mean, and its root mean square, over the classes that are present."""
-    contrast, count = _less_mean(scores, present)
+    present = present.to(scores.dtype)
+    count = present.sum(2, keepdim=True).clamp_(min=1)
+    contrast = (scores - (scores * present).sum(2, keepdim=True).div_(count)).mul_(present)
     # Scores can be too large or too small to square in float32.
     norm = torch.linalg.vector_norm(contrast, dim=2, keepdim=True, dtype=torch.float64)
     return contrast, norm.to(scores.dtype).div_(count.sqrt_())
-
-
-def centred_logits(logits: Tensor, present: Tensor) -> Tensor:
-    """Centred over the classes that are present, and `ABSENT` for the rest of such a row."""
-    absent = ~present & present.any(2, keepdim=True)
-    return _less_mean(logits, present)[0].add_(absent, alpha=ABSENT)
-
-
-def _less_mean(scores: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    present = present.to(scores.dtype)
-    count = present.sum(2, keepdim=True).clamp_(min=1)
-    return (scores - (scores * present).sum(2, keepdim=True).div_(count)).mul_(present), count
 
 
 def typical_size(size: Tensor, parts: Parts) -> Tensor:

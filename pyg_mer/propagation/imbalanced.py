@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
 from pyg_mer.inputs import Adjacency
 from pyg_mer.propagation.base import Propagation, plain_arithmetic
-from pyg_mer.propagation.contrast import centred_logits
 from pyg_mer.propagation.features import embed, feature_logits
 from pyg_mer.propagation.fixed import Fixed, fit_fixed
 from pyg_mer.propagation.labels import Form
@@ -32,7 +32,7 @@ class ImbalancedResult(PropagationResult):
     """A `PropagationResult` that also ranks the nodes, and can be scored at another `gamma`.
 
     Its `scores` are the thesis's `F` for a fixed `gamma`, and `Z` divided by the label counts if
-    balanced. With `gamma="auto"`, `x` or `prior` they are centred logits.
+    balanced. With `gamma="auto"`, `x` or `prior` they are centred log-probabilities.
 
     Attributes:
         gamma: The value given, or `None` for automatic or balanced scores.
@@ -218,17 +218,18 @@ def _result(
     fitted: Fixed | Steady
     if gamma == "auto":
         fitted, logits = fit_steady(potential)
-        gamma, scores = None, centred_logits(logits, spread(problem.counts > 0))
+        gamma, scores = None, None
     else:
         gamma = None if gamma is None else float(gamma)
         fitted, scores = fit_fixed(potential, gamma)
         logits = fitted.logits(potential.values, spread)
     probabilities = class_probabilities(potential, potential.values, logits, spread)
     if evidence is not None:
-        logits = evidence(
-            problem, problem.labels.hold(probabilities, problem.labels.distributions())
-        )
-        scores, probabilities = logits - logits.mean(2, keepdim=True), softmax(logits)
+        known = problem.labels.hold(probabilities, problem.labels.distributions())
+        scores, probabilities = None, softmax(evidence(problem, known))
+    if scores is None:
+        scores = probabilities.clamp(min=torch.finfo(logits.dtype).tiny).log_()
+        scores -= scores.mean(2, keepdim=True)
     outputs = finish(problem, scores, probabilities)
     return ImbalancedResult(
         *outputs, *potential.convergence, gamma, float(potential.decay.min()), fitted, evidence

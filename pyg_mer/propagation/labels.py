@@ -95,7 +95,7 @@ def read_labels(
         known = given >= 0
     else:
         given = given.to(dtype)
-        # A node may have no tag at all, but only a mask can say so.
+        # A node may have no tag at all, which shows only if the unlabelled nodes are marked.
         empty_counts = multilabel and (mask is not None or bool(_is_missing(given).any()))
         known = ~_is_missing(given).all(1) & (given.any(1) | empty_counts)
     kept = known.nonzero().flatten()

@@ -13,8 +13,8 @@ class PropagationResult:
     """The outcome of propagating labels.
 
     Attributes:
-        scores: The method's score matrix, `[num_nodes, num_classes]`. It is 0 for nodes that no
-            label reached.
+        scores: The method's score matrix, `[num_nodes, num_classes]`. A linear system's scores are
+            0 at nodes that no label reached.
         reached: `[num_nodes]`, whether the node's connected component has a label.
         iterations: The number of conjugate-gradient steps.
         residual: The largest relative residual of any class, computed afresh from the solution.

@@ -100,7 +100,7 @@ def _log_mass(potential: Potential, relative: Tensor, spread: Spread) -> Tensor:
 
 def _leaning(counts: Tensor, weight: Tensor | float) -> Tensor:
     """The logits of each component's label counts."""
-    return (counts.log() * (2 / 3 * weight)).masked_fill_(counts == 0, ABSENT)
+    return (counts.log() * (0.8 * weight)).masked_fill_(counts == 0, ABSENT)
 
 
 def _own_logits(

@@ -80,7 +80,7 @@ def steady_default(A, Y):
     size = contrast.square().mean(1, keepdim=True).sqrt()
     direction = contrast / size.hypot(size.sqrt().mean() ** 2 / 2)
     lift = (1 + (lift - 1) * support(A)).clamp(min=0)
-    mass = ((lift + 0.5) * counts ** (2 / 3)).log()
+    mass = ((lift + 0.5) * counts**0.8).log()
     target, firmness, unevenness = shares(counts)
     offsets = with_offsets(3 * direction, target, firmness, 0, 8)
     first, by_mass = 3 * direction + offsets, (32 * mass).softmax(1)

@@ -118,3 +118,12 @@ def test_one_more_label_changes_few_predictions():
     nodes = torch.randperm(1000)
     found = torch.stack([MODEL(y, index, nodes[:count]).argmax(1) for count in range(50, 100)])
     assert (found.diff(dim=0) != 0).double().mean(1).max() < 0.05
+
+
+@pytest.mark.parametrize("name", ["scores", "probabilities", "ranking"])
+def test_an_unreached_node_ranks_below_the_nodes_of_a_rare_class(name):
+    y, index, _ = communities((300, 20), stray=0.02)
+    result = MODEL.solve(torch.cat([y, y[:1]]), index, torch.arange(0, 320, 6))
+    column = getattr(result, name)[:, 1]
+    assert not result.reached[320] and column[320] < column[300:320].min()
+    assert (column[320] < 0) == (name == "scores")
