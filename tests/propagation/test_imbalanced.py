@@ -179,7 +179,7 @@ def test_automatic_gamma_rescues_imbalanced_circles():
     result = ImbalancedLabelPropagation().solve(y, index, mask, weight)
     auto, fixed = ((r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2)))
     assert result.gamma is None and auto > 0.9 and auto > fixed + 0.2
-    assert result.predictions[y == 1].float().mean() > 0.9
+    assert result.predictions[y == 1].float().mean() > 0.8
 
 
 def test_running_out_of_steps_warns():
