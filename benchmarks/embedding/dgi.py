@@ -1,19 +1,24 @@
-"""The Deep Graph Infomax baseline: PyG's model with the published one-layer encoder."""
+"""The Deep Graph Infomax baseline: PyG's model with the published encoders."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import dropout, normalize
 from torch_geometric.data import Data
 from torch_geometric.nn import DeepGraphInfomax, GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_undirected
 
-from pyg_mer.embedding.attributes import read_attributes
-from pyg_mer.sparse import SparseMatrix
+from pyg_mer import SERWConv
+from pyg_mer.sparse import SparseMatrix, read_features
 
 EPOCHS = 150
+WIDTH = 512
+
+
+def summary(z: Tensor, *_: object) -> Tensor:
+    return z.mean(0).sigmoid()
 
 
 class Encoder(torch.nn.Module):
@@ -30,7 +35,7 @@ class Encoder(torch.nn.Module):
         edges = gcn_norm(to_undirected(data.edge_index), num_nodes=size)
         if self.sparse:
             x, edges = (
-                read_attributes(x),
+                read_features(x, sparsify=True),
                 SparseMatrix.from_entries(*edges[0], edges[1], (size,) * 2),
             )
         return x, edges, slice(None)
@@ -47,12 +52,12 @@ class Encoder(torch.nn.Module):
 
 def train(data: Data, *, sparse: bool = True) -> Iterator[Encoder]:
     """Yields the encoder after every epoch, without end."""
-    width = 512 if data.num_nodes < 10_000 else 256  # as published for PubMed
+    width = WIDTH if data.num_nodes < 10_000 else 256  # as published for PubMed
     encoder = Encoder(data.num_features, width, sparse)
     model = DeepGraphInfomax(
         width,
         encoder,
-        summary=lambda z, *_: z.mean(0).sigmoid(),
+        summary=summary,
         corruption=lambda x, edges, _: (x, edges, torch.randperm(x.size(0), device=x.device)),
     ).to(data.x.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.001, fused=True)
@@ -61,4 +66,37 @@ def train(data: Data, *, sparse: bool = True) -> Iterator[Encoder]:
         optimizer.zero_grad()
         model.loss(*model(*graph)).backward()
         optimizer.step()
+        yield encoder
+
+
+class SkipEncoder(torch.nn.Module):
+    """For many graphs: three mean-pooling layers with skip connections, here on `SERWConv`."""
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.convs = torch.nn.ModuleList(SERWConv(c, WIDTH) for c in (in_channels, WIDTH, WIDTH))
+        self.activations = torch.nn.ModuleList(torch.nn.PReLU(WIDTH) for _ in self.convs)
+        self.skip = torch.nn.Linear(in_channels, WIDTH, bias=False)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        total = self.skip(x)
+        for conv, activation in zip(self.convs, self.activations, strict=True):
+            out = activation(conv(x, edge_index))
+            x = total = total + out
+        return out
+
+
+def train_on_graphs(graphs: Sequence[Data]) -> Iterator[SkipEncoder]:
+    """Yields the encoder after every epoch. Another graph, with dropout, gives the negatives."""
+    encoder = SkipEncoder(graphs[0].num_features)
+    model = DeepGraphInfomax(WIDTH, encoder, summary, corruption=None).to(graphs[0].x.device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.001, fused=True)
+    while True:
+        order = [graphs[index] for index in torch.randperm(len(graphs))]
+        for graph, other in zip(order, order[1:] + order[:1], strict=True):
+            optimizer.zero_grad()
+            positive = encoder(graph.x, graph.edge_index)
+            negative = encoder(dropout(other.x), other.edge_index)
+            model.loss(positive, negative, summary(positive)).backward()
+            optimizer.step()
         yield encoder

@@ -1,6 +1,6 @@
-"""Unsupervised node embeddings."""
+"""Unsupervised node embeddings. The files here hold what both models share."""
 
-from pyg_mer.embedding.embedding_propagation import EmbeddingPropagation
-from pyg_mer.embedding.low_rank import LowRankEmbedding
+from pyg_mer.embedding.ep.model import EmbeddingPropagation
+from pyg_mer.embedding.low_rank.model import LowRankEmbedding
 
 __all__ = ["EmbeddingPropagation", "LowRankEmbedding"]

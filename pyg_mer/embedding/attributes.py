@@ -1,72 +1,127 @@
 """Node attributes, with the same few operations whether they are dense or sparse."""
 
+from collections.abc import Callable, Iterator
+
 import torch
 from torch import Tensor
-from torch_geometric.typing import SparseTensor
-from torch_geometric.utils import scatter
 
-from pyg_mer.sparse import Features, SparseMatrix, inverse_power, read_features
+from pyg_mer.limits import check_fits_memory
+from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
+from pyg_mer.sparse.backends import backend
+from pyg_mer.sparse.backends.compressed import Compressed
+
+BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
+FEWEST_WORDS = 32
 
 
-def read_attributes(x: Tensor | SparseTensor) -> Features:
-    """Checks `x`, and stores it sparsely if it is mostly zeros."""
-    return read_features(x, sparsify=True)
-
-
-def check_width(x: Features, expected: int, reason: str) -> None:
-    if x.shape[1] != expected:
-        raise ValueError(
-            f"'x' has {x.shape[1]} columns but {reason} {expected}. "
-            "Give every graph the same attributes, or make a model for these."
-        )
+def is_bag(rows: int, width: int, nonzeros: float) -> bool:
+    """Whether a matrix looks like a bag of words: wide, and mostly zeros."""
+    return width >= FEWEST_WORDS and nonzeros < rows * width / 2
 
 
 def entries(x: Features) -> Tensor:
     return x.values if isinstance(x, SparseMatrix) else x
 
 
-def with_entries(x: Features, values: Tensor) -> Features:
-    return x.with_values(values) if isinstance(x, SparseMatrix) else values
+def as_dense(x: Features) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    cause = f"'x' is {x.shape[0]} x {x.shape[1]}, and dense once its columns are centred"
+    way_out = "Use attributes='words' or 'raw', which keep it sparse."
+    check_fits_memory(x.shape[0] * x.shape[1] * x.dtype.itemsize, x.device, cause, way_out)
+    place = x.pattern.col.long().add_(x.pattern.row, alpha=x.shape[1])
+    return x.values.new_zeros(x.shape[0] * x.shape[1]).index_add_(0, place, x.values).view(x.shape)
+
+
+def dense_blocks(x: Features, rows: int) -> Iterator[Tensor]:
+    """The matrix in dense form, this many rows at a time."""
+    if isinstance(x, Tensor):
+        yield from x.split(rows)
+        return
+    for start in range(0, x.shape[0], rows):
+        ptr = x.pattern.by_row.ptr[start : start + rows + 1]
+        span = slice(int(ptr[0]), int(ptr[-1]))
+        pattern = Pattern(
+            (len(ptr) - 1, x.shape[1]), Compressed(ptr - span.start, x.pattern.col[span])
+        )
+        yield as_dense(SparseMatrix(pattern, x.values[span]))
+
+
+def as_sparse(x: Features) -> SparseMatrix:
+    if isinstance(x, SparseMatrix):
+        return x
+    primitives = backend(x)
+    rows = primitives.compress_marks(*primitives.mark_nonzeros(x))
+    return SparseMatrix(Pattern((x.size(0), x.size(1)), rows), primitives.sample_entries(rows, x))
+
+
+def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor) -> Features:
+    """`function` of the stored entries, and of what each vector of `by_column` holds for them."""
+    if isinstance(x, Tensor):
+        return function(x, *by_column)
+    gathered = (vector.index_select(0, x.pattern.col) for vector in by_column)
+    return x.with_values(function(x.values, *gathered))
+
+
+def scale_columns(x: Features, factors: Tensor) -> Features:
+    factors = factors.to(x.dtype)
+    return x.scaled(cols=factors) if isinstance(x, SparseMatrix) else x * factors
 
 
 def divide_rows(x: Features, divisors: Tensor) -> Features:
     """Rows whose divisor is 0 become 0."""
-    factors = inverse_power(divisors)
+    factors = inverse_power(divisors).to(x.dtype)
     return x.scaled(rows=factors) if isinstance(x, SparseMatrix) else x * factors[:, None]
 
 
-def row_sums(x: Features) -> Tensor:
-    return x.row_sums() if isinstance(x, SparseMatrix) else x.sum(1)
+def row_norms(x: Features, order: int) -> Tensor:
+    """In float64, where the squares of float32 numbers cannot overflow."""
+    if isinstance(x, Tensor):
+        return torch.linalg.vector_norm(x, order, dim=1, dtype=torch.float64)
+    powers = x.values.to(torch.float64, copy=True).abs_().pow_(order)
+    return x.with_values(powers).row_sums().pow_(1 / order)
 
 
-def row_masses(x: Features) -> Tensor:
-    """The L1 norm of each row."""
-    return row_sums(with_entries(x, entries(x).abs()))
+def column_sums(
+    x: Features, function: Callable[..., Tensor] = lambda values: values, *by_column: Tensor
+) -> Tensor:
+    """The float64 sums over `map_entries`, for a function that maps 0 to 0."""
+    total = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
+    if isinstance(x, Tensor):
+        for rows in x.split(BLOCK_ENTRIES // max(x.size(1), 1) + 1):
+            total += function(rows, *by_column).sum(0, dtype=torch.float64)
+        return total
+    blocks = x.pattern.col.split(BLOCK_ENTRIES), x.values.split(BLOCK_ENTRIES)
+    for col, values in zip(*blocks, strict=True):
+        gathered = (vector.index_select(0, col) for vector in by_column)
+        total.index_add_(0, col, function(values, *gathered).double())
+    return total
 
 
-def column_sums(x: Features) -> Tensor:
-    if isinstance(x, SparseMatrix):
-        return scatter(x.values.double(), x.pattern.col.long(), dim_size=x.shape[1])
-    return x.sum(0, dtype=torch.float64)
+def with_full_columns(x: Features, chosen: Tensor) -> Features:
+    """The same matrix, with the zeros of the chosen columns stored too."""
+    if isinstance(x, Tensor):
+        return x
+    columns = chosen.nonzero()[:, 0].int()
+    if int(chosen.index_select(0, x.pattern.col).count_nonzero()) == x.shape[0] * len(columns):
+        return x
+    nodes = torch.arange(x.shape[0], dtype=torch.int32, device=x.device)
+    row, col = torch.cartesian_prod(nodes, columns).T
+    parts = (x.pattern.row, row), (x.pattern.col, col), (x.values, x.values.new_zeros(len(row)))
+    row, col, values = map(torch.cat, parts)
+    return SparseMatrix.from_entries(row, col, values, x.shape).merged()
 
 
-def unit_rows(x: Features, column_weight: Tensor) -> Features:
-    """`x * column_weight`, with every row that is not empty scaled to length 1."""
-    weight = column_weight.to(x.device, x.dtype)
-    x = divide_rows(x, row_masses(x))  # Keeps the squares below from overflowing.
-    x = x.scaled(cols=weight) if isinstance(x, SparseMatrix) else x * weight
-    return divide_rows(x, row_sums(with_entries(x, entries(x).square())).sqrt())
-
-
-def count_whole_multiples(x: Features) -> Tensor:
-    """How many positive entries are whole multiples of the smallest one in their row.
-
-    Nearly all are if the rows hold counts, even after `NormalizeFeatures` has rescaled them.
-    """
-    positive = entries(x).where(entries(x) > 0, torch.inf)
-    if isinstance(x, SparseMatrix):
-        row = x.pattern.row.long()
-        ratios = positive / scatter(positive, row, dim_size=x.shape[0], reduce="min")[row]
-    else:
-        ratios = positive / positive.amin(1, keepdim=True)
-    return ((ratios - ratios.round()).abs() < 1e-3).count_nonzero()
+def select_columns(x: Features, kept: Tensor) -> Features:
+    """`x[:, kept]` for a mask, in time that follows the entries."""
+    width = int(kept.count_nonzero())
+    if width == x.shape[1]:
+        return x
+    if isinstance(x, Tensor):
+        return x[:, kept]
+    if width == 0:
+        return x.values.new_zeros(x.shape[0], 0)
+    # Other entries stay as zeros in a kept column nearby, so nothing needs sorting again.
+    place = (kept.cumsum(0) - 1).clamp(min=0).int().index_select(0, x.pattern.col)
+    pattern = Pattern((x.shape[0], width), Compressed(x.pattern.by_row.ptr, place))
+    return SparseMatrix(pattern, entries(scale_columns(x, kept)))

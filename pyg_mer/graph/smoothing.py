@@ -1,4 +1,4 @@
-"""The random-walk operators of the low-rank embedding, applied without forming their powers."""
+"""Random walks on an undirected graph, applied without forming their powers."""
 
 import torch
 from torch import Tensor
@@ -6,23 +6,34 @@ from torch import Tensor
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
-def two_step_walk(adjacency: SparseMatrix, signal: Tensor) -> Tensor:
-    """`(P + P^2) @ signal`, with `P = D^-1 A`."""
-    walk = adjacency.scaled(rows=inverse_power(adjacency.row_sums()))
-    return walk @ (walk @ signal).add_(signal)
+def random_walk(adjacency: SparseMatrix) -> SparseMatrix:
+    """`P = D^-1 A`. The row of an isolated node is empty."""
+    return adjacency.scaled(rows=inverse_power(adjacency.row_sums()))
+
+
+def sum_of_steps(walk: SparseMatrix, first: Tensor, count: int) -> Tensor:
+    """`first + P first + ...`, with `count` terms. By Horner's rule each takes one pass."""
+    total = first
+    for _ in range(count - 1):
+        total = walk.multiply(total, add=first)
+    return total
 
 
 class LazyWalk:
     """`P_hat = (D + I)^-1 (A + I)`."""
 
     def __init__(self, adjacency: SparseMatrix) -> None:
-        self.adjacency = adjacency
-        self.degree = adjacency.row_sums()[:, None] + 1
+        pattern, degree = adjacency.pattern, adjacency.row_sums() + 1
+        nodes = torch.arange(len(degree), dtype=torch.int32, device=degree.device)
+        row, col = torch.cat([pattern.row, nodes]), torch.cat([pattern.col, nodes])
+        values = torch.cat([adjacency.values, torch.ones_like(degree)])
+        self.step = random_walk(SparseMatrix.from_entries(row, col, values, adjacency.shape))
+        self.degree = degree[:, None]
 
     def power(self, signal: Tensor, hops: int) -> Tensor:
         """`P_hat^hops @ signal`."""
         for _ in range(hops):
-            signal = (self.adjacency @ signal).add_(signal).div_(self.degree)
+            signal = self.step @ signal
         return signal
 
     def transposed_power(self, signal: Tensor, hops: int) -> Tensor:
@@ -31,12 +42,6 @@ class LazyWalk:
     def average(self, signal: Tensor, hops: int) -> Tensor:
         """The mean of `signal` under the weights `S + ... + S^hops`, for GCN's matrix `S`."""
         # S^k is D^1/2 P_hat^k D^-1/2, and the factor on the left cancels in a mean.
-        weight = self.degree.rsqrt()
-        return self._sum_of_powers(signal * weight, hops).div_(self._sum_of_powers(weight, hops))
-
-    def _sum_of_powers(self, signal: Tensor, hops: int) -> Tensor:
-        total = torch.zeros_like(signal)
-        for _ in range(hops):
-            signal = self.power(signal, 1)
-            total += signal
-        return total
+        first = self.step.scaled(cols=self.degree[:, 0].rsqrt())
+        total_weight = sum_of_steps(self.step, first.row_sums()[:, None], hops)
+        return sum_of_steps(self.step, first @ signal, hops).div_(total_weight)

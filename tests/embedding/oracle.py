@@ -2,6 +2,7 @@
 
 import torch
 from torch.nn.functional import normalize
+from torch.testing import assert_close
 
 from tests.graphs import dense_adjacency
 
@@ -9,6 +10,11 @@ from tests.graphs import dense_adjacency
 def undirected(edge_index, weight, num_nodes):
     a = dense_adjacency(edge_index, weight, num_nodes)
     return torch.maximum(a, a.T).fill_diagonal_(0)
+
+
+def in_mean_units(a, fitted=None):
+    fitted = a if fitted is None else fitted
+    return a / fitted[fitted > 0].mean() if fitted.any() else a
 
 
 def similarity(a):
@@ -20,6 +26,11 @@ def similarity(a):
 def prepared(x, idf):
     x = x.cpu().double()
     return normalize(x * (1 + len(x) / (x != 0).sum(0).clamp(min=1).double()).log() if idf else x)
+
+
+def standardised(x):
+    x = x.cpu().double()
+    return (x - x.mean(0)) / x.std(0, correction=0)
 
 
 def components(f, rank):
@@ -51,8 +62,7 @@ def proximal_gradient(m, x, weight, penalty, steps=1500):
     return z
 
 
-def low_rank_embedding(x, a, rank, *, idf, weighted, hops=12):
-    f = prepared(x, idf)
+def low_rank_embedding(f, a, rank, *, weighted, hops=12):
     own = components(f - f.mean(0), rank)
     if weighted:
         g = own.square().sum(0)
@@ -63,7 +73,7 @@ def low_rank_embedding(x, a, rank, *, idf, weighted, hops=12):
         if s[-1] > 0:
             z = root @ (u * s.relu() @ u.T) @ root
             own = own @ (0.25 * torch.eye(rank) + z @ g.diag() / s[-1])
-    looped = a + torch.eye(len(a))
+    looped = in_mean_units(a) + torch.eye(len(a))
     gcn = looped / torch.outer(looped.sum(1), looped.sum(1)).sqrt()
     smoothed = normalize(sum(gcn.matrix_power(k) for k in range(1, hops + 1)), p=1) @ own
     halves = [half / half.norm(dim=1).mean() for half in (own, smoothed)]
@@ -72,10 +82,57 @@ def low_rank_embedding(x, a, rank, *, idf, weighted, hops=12):
     )
 
 
-def thesis_embedding(x, a, rank, *, idf):
-    f = prepared(x, idf)
-    smoothed = normalize(a + torch.eye(len(a)), p=1).matrix_power(3) @ f
+def thesis_embedding(f, a, rank):
+    smoothed = normalize(in_mean_units(a) + torch.eye(len(a)), p=1).matrix_power(3) @ f
     return torch.cat([normalize(components(part, rank)) for part in (f, smoothed)], 1)
+
+
+def nonlinear_kernel(f, a, count, fitted):
+    """The inner products of the non-linear features, after a fit on the first nodes with seed 0."""
+    f, a = f - f[:fitted].mean(0), in_mean_units(a, a[:fitted, :fitted])
+    axes = torch.linalg.svd(f[:fitted], full_matrices=False).Vh.T
+    x = f @ (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign())
+    p, d = normalize(a, p=1), a.sum(1, keepdim=True)
+    blocks = [b - b[:fitted].mean(0) for b in (x, d**0.5 * p @ x, d**0.5 * p @ p @ x, d.log1p())]
+    sizes = [b[:fitted].square().sum(1).mean().sqrt() for b in blocks[:3]]
+    profiles = normalize(torch.cat([*map(torch.div, blocks, sizes), 0.35 * blocks[3]], 1))
+    generator = torch.Generator().manual_seed(0)
+    marks = normalize(torch.randn(count, profiles.size(1), generator=generator, dtype=f.dtype))
+    for _ in range(3):
+        assigned = (100 * profiles[:fitted] @ marks.T).softmax(1)
+        marks = normalize(assigned.T @ profiles[:fitted] + 1e-3 * marks)
+    among, towards = ((2 * (rows @ marks.T - 1)).exp() for rows in (marks, profiles))
+    towards = towards - assigned.mean(0) @ among
+    return towards @ (among + 1e-4 * torch.eye(count, dtype=f.dtype)).inverse() @ towards.T
+
+
+def link_embedding(a, width, fitted, hops=12):
+    """After a fit on the first nodes with seed 0, which starts three rounds of the power method."""
+    seen = a[:fitted, :fitted]
+    chance = (seen.sum(1) / seen.sum()).nan_to_num()
+
+    def links(graph):
+        lift = normalize(graph, p=1)[:, :fitted] / chance
+        return lift.nan_to_num(0, 0).log1p()
+
+    basis, size = torch.eye(fitted, dtype=a.dtype), round(1.25 * width)
+    if size < fitted:
+        start = torch.randn(fitted, size, generator=torch.Generator().manual_seed(0))
+        basis = torch.linalg.qr(links(seen).matrix_power(6) @ start.double()).Q
+
+    def smoothed(graph):
+        walks = sum(normalize(graph, p=1).matrix_power(k) for k in range(1, hops + 1))
+        return walks @ normalize(links(graph) @ basis, eps=1e-4)
+
+    mean = smoothed(seen).mean(0)
+    _, s, vh = torch.linalg.svd(normalize(smoothed(seen) - mean), full_matrices=False)
+    rank = min(width, int((s > 3e-6 * s[0]).sum()))
+    return normalize((smoothed(a) - mean) @ vh[:rank].T / s[:rank].sqrt())
+
+
+def assert_same_geometry(actual, expected, **tolerance):
+    """Equal but for a rotation."""
+    assert_close((actual @ actual.T).cpu(), (expected @ expected.T).cpu(), **tolerance)
 
 
 def mean_label(labels, weights):

@@ -9,8 +9,14 @@ from torch.testing import assert_close
 from pyg_mer import LowRankEmbedding
 from tests.embedding.planted import planted_graph
 
-# The read-out, and how many of the graphs the first rank holds.
-CASES = [("weighted", 1), ("thesis", 2), ("weighted", 0)]
+# The width, the read-out, and how many of the graphs the first rank holds. 96 is non-linear.
+CASES = [
+    (8, "weighted", 1),
+    (8, "thesis", 2),
+    (8, "weighted", 0),
+    (96, "plain", 1),
+    (96, "plain", 3),
+]
 
 
 def fit_shards(rank, folder, graphs):
@@ -18,8 +24,8 @@ def fit_shards(rank, folder, graphs):
     store = f"file://{folder}/store"
     dist.init_process_group("gloo", store, timedelta(minutes=10), world_size=2, rank=rank)
     states = []
-    for readout, cut in CASES:
-        model = LowRankEmbedding(8, readout=readout)
+    for width, readout, cut in CASES:
+        model = LowRankEmbedding(width, readout=readout)
         model.fit(graphs[cut:] if rank else graphs[:cut], process_group=dist.group.WORLD)
         states.append(model.state_dict())
     torch.save(states, folder / f"{rank}.pt")
@@ -33,6 +39,6 @@ def test_two_processes_equal_one_on_all_graphs(tmp_path):
     for graph in graphs:
         graph.x = graph.x.double()
     torch.multiprocessing.spawn(fit_shards, (tmp_path, graphs), nprocs=2)
-    expected = [LowRankEmbedding(8, readout=name).fit(graphs).state_dict() for name, _ in CASES]
+    expected = [LowRankEmbedding(d, readout=name).fit(graphs).state_dict() for d, name, _ in CASES]
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, atol=1e-5, rtol=0)

@@ -2,25 +2,27 @@ import io
 
 import pytest
 import torch
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_mer import EmbeddingPropagation
-from pyg_mer.embedding import embedding_propagation
-from pyg_mer.embedding.reconstruction import Reconstruction, thin
+from pyg_mer.embedding.ep import model as embedding_propagation
 from tests.embedding import oracle
 from tests.embedding.planted import centroid_accuracy, planted_graph
 from tests.graphs import FORMATS, KINDS, in_format, random_graph
 
 
-def three_types(num_seen, device):
+def three_types(num_seen, device, readout="blended"):
     """A model and 12 nodes, of which some lack words or pictures and some have several."""
     x = torch.poisson(torch.ones(12, 7, dtype=torch.float64) / 2)
     x[[2, 11]] = 0
     owners = torch.tensor([9, 0, 0, 1, 3, 4, 4, 4, 6, 7, 10])
     pictures = torch.randn(11, 2, 3, dtype=torch.float64).to(device), owners.to(device)
     encoders = {"picture": torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh())}
-    model = EmbeddingPropagation(num_seen, 7, 12, margin=0.3, encoders=encoders)
+    words = {"attributes": "words", "word_counts": True, "readout": readout}
+    model = EmbeddingPropagation(num_seen, 7, 12, margin=0.3, encoders=encoders, **words)
+    model.encoders["picture"](torch.zeros(1, 2, 3))  # Sets the width of its linear map.
     return model.to(device, torch.float64), x.to(device), pictures
 
 
@@ -35,50 +37,52 @@ def listed_labels(model, x, pictures):
     ]
 
 
+def counted_pairs(batch, position):
+    """The node ids of each anchor that counts for a label type, and of its negative sample."""
+    ids, triplets = batch[0].labels.ids, batch[position]
+    pairs = triplets.pairs if ids is None else ids[triplets.pairs]
+    return pairs.T[triplets.weight > 0].tolist()
+
+
 @pytest.mark.parametrize("batch_size", [12, 5])
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "edgeless"])
-def test_loss_and_gradients_equal_a_plain_loop(kind, batch_size, device, monkeypatch):
-    pairs, draw = [], Reconstruction._other_holders
-
-    def recorded(self, anchor):
-        negative = draw(self, anchor)
-        pairs.append(list(zip(anchor.tolist(), negative.tolist(), strict=True)))
-        return negative
-
-    monkeypatch.setattr(Reconstruction, "_other_holders", recorded)
+def test_loss_and_gradients_equal_a_plain_loop(kind, batch_size, device, kernel):
     model, x, pictures = three_types(12, device)
     graph = random_graph(kind, device=device)
     a = oracle.undirected(*graph, 12)
     x = x.to_sparse() if kind in KINDS[::2] else x
     loader = model.loader(x, *graph, inputs={"picture": pictures}, batch_size=batch_size)
-    loss = sum(model.loss(batch) for batch in loader)
+    drawn = list(loader)
+    loss = 3 * sum(map(model.loss, drawn))
 
     expected = 0
     for position, labels in enumerate(listed_labels(model, x.to_dense(), pictures)):
-        batches = pairs[position::3]
+        batches = [counted_pairs(batch, position) for batch in drawn]
         eligible = [
             v for v in range(12) if labels[v] and any(labels[u] for u in oracle.neighbors(a, v))
         ]
         assert sorted(v for batch in batches for v, _ in batch) == eligible
         assert all(u != v and labels[u] for batch in batches for v, u in batch)
         expected = expected + sum(oracle.margin_loss(labels, a, batch, 0.3) for batch in batches)
-    assert_close(loss.cpu(), expected)
+    assert_close(loss.cpu(), 3 * expected)
     parameters = list(model.parameters())
-    gradients = [torch.autograd.grad(y, parameters) for y in (loss, expected)]
+    gradients = [torch.autograd.grad(y, parameters) for y in (loss, 3 * expected)]
     assert_close(*gradients)
 
 
+@pytest.mark.parametrize("readout", ["blended", "poster"])
 @pytest.mark.parametrize("include_self", [False, True])
 @pytest.mark.parametrize("inductive", [False, True])
-def test_embedding_equals_a_plain_loop(inductive, include_self, device):
-    model, x, (values, owners) = three_types(9, device)
+def test_embedding_equals_a_plain_loop(inductive, include_self, readout, device):
+    model, x, (values, owners) = three_types(9, device, readout)
     edge_index, weight = random_graph("disconnected", device=device)
     seen = {"picture": (values[owners < 9], owners[owners < 9])}
     model.fit(x[:9], edge_index[:, (edge_index < 9).all(0)], inputs=seen, epochs=2, progress=False)
     options = {"inductive": inductive, "include_self": include_self}
     out = model(x, edge_index, weight, inputs={"picture": (values, owners)}, **options).cpu()
 
-    a = oracle.undirected(edge_index, weight, 12)
+    fitted = oracle.undirected(edge_index[:, (edge_index < 9).all(0)], None, 9)
+    a = oracle.in_mean_units(oracle.undirected(edge_index, weight, 12), fitted)
     for labels, part in zip(
         listed_labels(model, x, (values, owners)), out.split(4, 1), strict=True
     ):
@@ -86,25 +90,80 @@ def test_embedding_equals_a_plain_loop(inductive, include_self, device):
             own = oracle.mean_label(labels, {v: 1})
             r = oracle.mean_label(labels, oracle.neighbors(a, v) | ({v: 1} if include_self else {}))
             choices = [r, own] if inductive or v >= 9 else [own, r]
+            blends = readout == "blended" and not inductive and (v < 9 or include_self)
+            if blends and own is not None and r is not None:
+                choices = [(own + r) / 2]
             assert_close(part[v], next((c for c in choices if c is not None), part[v] * 0))
 
 
 def test_negatives_are_uniform_over_the_other_nodes():
     ring = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 0]])
     loader = EmbeddingPropagation(4, embedding_dim=2).loader(None, ring)
-    drawn = torch.stack([batch[0].negative for _ in range(600) for batch in loader])
+    drawn = torch.stack([batch[0].pairs[1] for _ in range(600) for batch in loader])
     shares = torch.nn.functional.one_hot(drawn).float().mean(0)
     assert_close(shares, (1 - torch.eye(4)) / 3, atol=0.07, rtol=0)
 
 
 def test_neighbour_sampling_is_bounded_and_unbiased(device):
     shares = torch.tensor([[0.5, 0.2, 0.2, 0.1], [0.9, 0.1, 0, 0], [0.1, 0.1, 0.1, 0.7]])
-    matrix = shares.repeat(1000, 1).to(device)
-    row, col, weight = thin(*matrix.nonzero().T, matrix[matrix > 0], 2)
-    assert row.bincount().max() == 2
-    drawn = torch.zeros_like(matrix).index_put_((row, col), weight, accumulate=True).cpu()
-    assert_close(drawn[1::3], matrix[1::3].cpu())
-    assert_close(drawn.view(-1, 3, 4).mean(0), shares, atol=0.03, rtol=0)
+    matrix = shares.repeat(1000, 1)
+    row, col = matrix.nonzero().T
+    graph = torch.stack([row, col + 3000]).to(device), matrix[row, col].to(device)
+    model = EmbeddingPropagation(3004, embedding_dim=2)
+    ((triplets,),) = model.loader(None, *graph, num_neighbors=2, shuffle=False)
+    assert triplets.neighbors.pattern.by_row.ptr.diff().max() == 2
+    drawn = (triplets.neighbors @ (triplets.labels.ids[:, None] == graph[0][1, :4]).float()).cpu()
+    assert_close(drawn[1:3000:3], matrix[1::3])
+    assert_close(drawn[:3000].view(-1, 3, 4).mean(0), shares, atol=0.03, rtol=0)
+
+
+def test_by_default_words_are_a_set_and_measurements_keep_their_size(device):
+    data = planted_graph()
+    measured = torch.randn(150, 2).double() * 7 + 100
+    x, edge_index = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)
+    model = EmbeddingPropagation(150, 42, 8, readout="poster").double().fit(x, edge_index, epochs=2)
+    has = (data.x > 0).double()
+    shares = [normalize(has, p=1), oracle.standardised(measured) / has.sum(1).mean()]
+    expected = torch.cat(shares, 1) @ model.words.weight.detach().cpu()
+    assert_close(model(x, edge_index)[:, 4:].cpu(), expected)
+
+
+def test_by_default_an_unseen_node_counts_its_own_words():
+    data = planted_graph()
+    seen, changed = data.subgraph(torch.arange(149)), data.clone()
+    changed.x[149] = changed.x[149].roll(1)
+    for options, counts in ({}, True), ({"readout": "poster"}, False):
+        model = EmbeddingPropagation(149, 40, 8, **options).fit(seen, epochs=2)
+        assert torch.equal(model(data)[149], model(changed)[149]) != counts
+
+
+@pytest.mark.parametrize(
+    ("uses", "margin", "expected"), [(20, None, 5), (160, None, 2.5), (1500, None, 1), (1500, 7, 7)]
+)
+def test_the_default_margin_narrows_as_words_get_common(uses, margin, expected):
+    x, edge_index = torch.zeros(4000, 40), random_graph("directed")[0]
+    x[:uses, :30] = 1
+    x[:, -1] = torch.randn(4000)  # A measurement is no word.
+    (batch,) = EmbeddingPropagation(4000, 40, 2, margin=margin).loader(x, edge_index)
+    assert [triplets.margin for triplets in batch] == [expected] * 2
+
+
+def test_words_that_no_node_has_are_not_trained(device):
+    data = planted_graph().to(device)
+    x = torch.stack([data.x * 0, data.x], 2).flatten(1)
+    wide, narrow = (EmbeddingPropagation(150, width, 8, seed=0) for width in (80, 40))
+    narrow.words.weight.data.copy_(wide.words.weight[1::2])
+    unused = wide.words.weight[::2].detach().clone()
+    out = wide.fit(x, data.edge_index, epochs=3)(x, data.edge_index)
+    assert_close(out, narrow.fit(data, epochs=3)(data))
+    assert torch.equal(wide.words.weight[::2].cpu(), unused)
+
+
+def test_workers_draw_new_samples_in_every_pass():
+    model = EmbeddingPropagation(150, embedding_dim=2, seed=0)
+    loader = model.loader(None, planted_graph().edge_index, num_workers=1)
+    first, second = (next(iter(loader))[0].pairs[1] for _ in range(2))
+    assert (first != second).float().mean() > 0.9
 
 
 @pytest.mark.parametrize(
@@ -188,7 +247,7 @@ def test_progress_shows_the_loss(capsys):
     model, edge_index = EmbeddingPropagation(12), random_graph("directed")[0]
     model.fit(None, edge_index, epochs=3, progress=False)
     assert capsys.readouterr().err == ""
-    model.fit(None, edge_index, epochs=3)
+    model.fit(None, edge_index, epochs=3, progress=True)
     shown = capsys.readouterr().err
     assert "3/3" in shown
     assert "loss=" in shown

@@ -11,9 +11,11 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_mer import LowRankEmbedding
-from pyg_mer.embedding.low_rank import READOUTS
+from pyg_mer.embedding.low_rank.model import READOUTS
 from tests.embedding import oracle
+from tests.embedding.oracle import assert_same_geometry
 from tests.embedding.planted import centroid_accuracy, planted_graph
+from tests.embedding.rounding import medium_precision
 from tests.graphs import FORMATS, KINDS, in_format, random_graph
 
 
@@ -21,32 +23,46 @@ def embed(*graph, dim=8, **options):
     return LowRankEmbedding(dim, **options).fit(*graph)(*graph)
 
 
-def assert_same_geometry(actual, expected, **tolerance):
-    """Equal but for a rotation."""
-    assert_close((actual @ actual.T).cpu(), (expected @ expected.T).cpu(), **tolerance)
-
-
 @pytest.mark.parametrize("readout", READOUTS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_equals_the_dense_formula(kind, readout, device):
+def test_equals_the_dense_formula(kind, readout, device, kernel):
     edge_index, weight = random_graph(kind, 20, 30, device=device)
-    for x, idf in (torch.randn(20, 9), False), (torch.poisson(torch.ones(20, 9) / 2), True):
-        x = x.to(device, torch.float64)
-        a = oracle.undirected(edge_index, weight, 20)
+    a = oracle.undirected(edge_index, weight, 20)
+    real, counts = torch.randn(20, 9).double(), torch.poisson(torch.ones(20, 9) / 2).double()
+    for x, attributes, f in [
+        (real, "words", oracle.prepared(real, idf=False)),
+        (counts, "words", oracle.prepared(counts, idf=True)),
+        (real, "auto", oracle.standardised(real)),
+        (real, "raw", real),
+    ]:
         if readout == "thesis":
-            expected = oracle.thesis_embedding(x, a, 4, idf=idf)
+            expected = oracle.thesis_embedding(f, a, 4)
         else:
-            expected = oracle.low_rank_embedding(x, a, 4, idf=idf, weighted=readout == "weighted")
-        assert_same_geometry(embed(x, edge_index, weight, readout=readout), expected)
+            expected = oracle.low_rank_embedding(f, a, 4, weighted=readout == "weighted")
+        actual = embed(x.to(device), edge_index, weight, readout=readout, attributes=attributes)
+        assert_same_geometry(actual, expected)
 
 
-def test_randomised_svd_finds_the_leading_directions():
-    x = (torch.randn(80, 4) @ torch.randn(4, 60) + torch.randn(80, 60) / 4).double()
-    edge_index, _ = random_graph("directed", 80, 200)
-    a = oracle.undirected(edge_index, None, 80)
-    expected = oracle.low_rank_embedding(x, a, 4, idf=False, weighted=False, hops=2)
-    actual = embed(x, edge_index, readout="plain", num_hops=2)
-    assert_same_geometry(actual, expected, atol=1e-5, rtol=0)
+# The iteration runs on the square of a narrow matrix, by columns, and by rows for a wide one.
+@pytest.mark.parametrize("width", [60, 170, 400])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-5), (torch.float32, 1e-4)])
+def test_randomised_svd_finds_the_leading_directions(width, dtype, tolerance, device):
+    x = (torch.randn(90, 4) @ torch.randn(4, width) + torch.randn(90, width) / 4).to(dtype)
+    edge_index, _ = random_graph("directed", 90, 200, device=device)
+    a = oracle.undirected(edge_index, None, 90)
+    expected = oracle.low_rank_embedding(oracle.standardised(x), a, 4, weighted=False, hops=2)
+    actual = embed(x.to(device), edge_index, readout="plain", num_hops=2)
+    assert_same_geometry(actual.double(), expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("width", [40, 300, 700])
+def test_rank_is_found_whatever_precision_torch_is_allowed(width, device):
+    x = (torch.randn(300, 10) @ torch.randn(10, width)).to(device)
+    edge_index = random_graph("directed", 300, 900, device=device)[0]
+    expected = embed(x, edge_index, dim=64)
+    with medium_precision():
+        assert embed(x, edge_index, dim=64, nonlinear=False).any(0).sum() == 20
+        assert_close(embed(x, edge_index, dim=64), expected, atol=2e-3, rtol=0)
 
 
 def test_z_stretches_the_attributes_that_neighbours_share():
@@ -67,17 +83,19 @@ def test_every_graph_format_agrees(name, device):
     assert_close(embed(x, *in_format(name, *graph, 12)), embed(x, *graph))
 
 
-def test_every_attribute_format_agrees(device):
+@pytest.mark.parametrize("attributes", ["words", "measured"])
+def test_every_attribute_format_agrees(attributes, device):
     data = planted_graph(40, 30).to(device)
     x = data.x + (torch.rand_like(data.x) < 0.2)  # dense enough to be kept dense
     row, col = x.nonzero().T
     repeated = torch.sparse_coo_tensor(torch.stack([row, col]).repeat(1, 2), x[row, col].repeat(2))
     forms = [x.to_sparse(), x.to_sparse_csr(), x.to_sparse_csc(), repeated, x.long(), x.half()]
-    forms += [normalize(x, p=1), x * 1e25]
+    forms += [x * 1e25, normalize(x, p=1) if attributes == "words" else x + 100]
     forms += [SparseTensor.from_dense(x)] if WITH_TORCH_SPARSE else []
-    expected = embed(x, data.edge_index)
+    expected = embed(x, data.edge_index, attributes=attributes)
     for form in forms:
-        assert_close(embed(form, data.edge_index), expected, atol=1e-3, rtol=0)
+        actual = embed(form, data.edge_index, attributes=attributes)
+        assert_close(actual, expected, atol=1e-3, rtol=0)
 
 
 def test_sparse_input_too_large_to_be_dense():
@@ -90,17 +108,38 @@ def test_sparse_input_too_large_to_be_dense():
     assert out.std(0).min() > 0.1
 
 
+def test_empty_columns_change_nothing_and_are_not_stored(device):
+    data, width = planted_graph().to(device), 10**6
+    row, col = data.x.nonzero().T
+    entries = torch.stack([row, col * 9973])
+    hashed = torch.sparse_coo_tensor(entries, data.x[row, col], (150, width))
+    model = LowRankEmbedding(8).fit(hashed, data.edge_index)
+    assert model.projection.shape == (40, 4)
+    assert_close(model(hashed, data.edge_index), embed(data.x, data.edge_index))
+
+
+def test_a_word_that_the_fit_never_saw_adds_no_direction():
+    data = planted_graph()
+    x = torch.cat([torch.zeros(150, 1), data.x], 1)
+    model = LowRankEmbedding(8).fit(x, data.edge_index)
+    probes = torch.zeros(2, 41)
+    probes[0, 0] = 1
+    assert_close(*model(probes, data.edge_index[:, :0]))
+
+
+@pytest.mark.parametrize(("dim", "words"), [(8, 40), (8, 600), (96, 40)])
 @pytest.mark.parametrize("readout", READOUTS)
-def test_loader_equals_union(readout, device):
-    graphs = [planted_graph(30 + 9 * seed, seed=seed) for seed in range(5)]
+def test_loader_equals_union(readout, dim, words, device):
+    graphs = [planted_graph(30 + 9 * seed, words, seed) for seed in range(5)]
     for graph in graphs:
-        graph.x, graph.edge_weight = graph.x.double(), torch.rand(graph.num_edges).double()
+        graph.x = torch.cat([graph.x.double(), 50 + torch.randn(graph.num_nodes, 1)], 1)
+        graph.edge_weight = torch.rand(graph.num_edges).double()
     union = Batch.from_data_list(graphs)
-    expected = LowRankEmbedding(8, readout=readout).fit(
+    expected = LowRankEmbedding(dim, readout=readout).fit(
         union.x, union.edge_index, union.edge_weight
     )
     for source in graphs, DataLoader(graphs, 2, shuffle=True), union.clone().to(device):
-        model = LowRankEmbedding(8, readout=readout).to(device).fit(source)
+        model = LowRankEmbedding(dim, readout=readout).to(device).fit(source)
         assert_close(model.cpu().state_dict(), expected.state_dict(), atol=1e-5, rtol=0)
     assert graphs[0].x.is_cpu
 
@@ -116,7 +155,7 @@ def test_a_stream_is_not_held():
                 most.append(sum(reference() is not None for reference in edges))
                 yield graph
 
-    LowRankEmbedding(8).fit(Stream())
+    LowRankEmbedding(96).fit(Stream())
     assert max(most) <= 3
 
 
@@ -185,7 +224,7 @@ DEGENERATE = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:All rows of")
+@pytest.mark.filterwarnings("ignore:The rows of")
 @pytest.mark.parametrize("name", DEGENERATE)
 def test_degenerate_input_gives_finite_output_of_full_width(name, device):
     x = DEGENERATE[name](torch.randn(12, 5)).to(device)
@@ -197,7 +236,7 @@ def test_degenerate_input_gives_finite_output_of_full_width(name, device):
             assert out.isfinite().all()
 
 
-@pytest.mark.filterwarnings("ignore:All rows of")
+@pytest.mark.filterwarnings("ignore:The rows of")
 def test_one_node_and_none():
     x, edge_index = torch.rand(1, 3), torch.zeros(2, 0, dtype=torch.long)
     model = LowRankEmbedding(6).fit(x, edge_index)
@@ -225,8 +264,9 @@ def test_bad_input_is_named():
         (iter(graphs), TypeError, "read several times"),
         ([], ValueError, "no graphs"),
         ([x], TypeError, "must yield PyG Data"),
-        (Data(edge_index=edge_index, num_nodes=12), ValueError, "Use EmbeddingPropagation"),
-        (Data(x[:0], edge_index[:, :0]), ValueError, "no rows"),
+        ([Data(edge_index=edge_index, num_nodes=12)], ValueError, "Fit on one graph"),
+        (Data(x), ValueError, "needs 'edge_index'"),
+        (Data(x[:0], edge_index[:, :0]), ValueError, "no nodes"),
         (x, TypeError, "'edge_index' is missing"),
     ]:
         with pytest.raises(error, match=message):
@@ -239,6 +279,9 @@ def test_bad_input_is_named():
     {
         "embedding_dim": 1,
         "readout": "z",
+        "attributes": "text",
+        "nonlinear": "relu",
+        "seed": -1,
         "num_hops": 0,
         "penalty": "l1",
         "penalty_weight": 0,
@@ -260,11 +303,18 @@ def test_cora(data_root):
     assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
 
 
-def test_attributes_that_differ_only_in_length_are_pointed_out():
+def test_words_that_differ_only_in_their_total_are_pointed_out():
     x, edge_index = torch.arange(1.0, 13)[:, None], random_graph("directed")[0]
-    with pytest.warns(UserWarning, match="append a constant column"):
-        embed(x, edge_index)
-    assert len(embed(torch.cat([x, torch.ones_like(x)], 1), edge_index).unique(dim=0)) == 12
+    with pytest.warns(UserWarning, match="attributes='measured'") as caught:
+        embed(x, edge_index, attributes="words")
+    assert caught[0].filename == __file__
+    assert len(embed(x, edge_index, attributes="measured").unique(dim=0)) == 12
+
+
+@pytest.mark.parametrize("width", [5, 60])
+def test_raw_attributes_that_overflow_are_named(width):
+    with pytest.raises(ValueError, match="overflow"):
+        embed(torch.randn(12, width) * 1e30, random_graph("directed")[0], attributes="raw")
 
 
 def test_a_loader_that_drops_graphs_is_refused():

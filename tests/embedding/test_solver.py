@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from benchmarks.embedding.optimum import sylvester_iteration
 from pyg_mer import LowRankEmbedding
-from pyg_mer.embedding import solver
+from pyg_mer.embedding.low_rank import solver
 from tests.embedding import oracle
 from tests.graphs import random_graph
 
@@ -13,10 +13,10 @@ def problem(penalty, weight, device="cpu"):
     """The fitted solution, with `M` and `X` formed densely in the model's own basis."""
     x = torch.randn(30, 6, dtype=torch.float64) * torch.linspace(1, 0.6, 6)
     edge_index, edge_weight = random_graph("directed", 30, 70)
-    model = LowRankEmbedding(12, penalty=penalty, penalty_weight=weight)
+    model = LowRankEmbedding(12, attributes="words", penalty=penalty, penalty_weight=weight)
     graph = [part.to(device) for part in (x, edge_index, edge_weight)]
     solution = model.fit(*graph).solution
-    basis = LowRankEmbedding(12, readout="plain").fit(*graph).projection.cpu()
+    basis = LowRankEmbedding(12, attributes="words", readout="plain").fit(*graph).projection.cpu()
     f = oracle.prepared(x, idf=False)
     m = oracle.similarity(oracle.undirected(edge_index, edge_weight, 30))
     return solution, m, (f - f.mean(0)) @ basis
@@ -46,10 +46,9 @@ def test_optimum_equals_the_sylvester_iteration(weight, tolerance):
     assert ours <= theirs + solution.duality_gap + 1e-12
 
 
-@pytest.mark.parametrize("penalty", solver.PENALTIES)
-def test_gap_bounds_the_error_away_from_the_optimum(penalty):
-    solution, _, _ = problem(penalty, 0.5)
-    task = solver.PenalisedProblem(solution.gram, solution.similarity, penalty, 0.5)
+def test_gap_bounds_the_error_away_from_the_optimum():
+    solution, _, _ = problem("nuclear", 0.5)
+    task = solver.PenalisedProblem(solution.gram, solution.similarity, "nuclear", 0.5)
     for size in (1e-3, 0.1, 1):
         noise = torch.randn_like(solution.z)
         t = solution.z * task.scale + size * noise @ noise.T

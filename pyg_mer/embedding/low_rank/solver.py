@@ -6,6 +6,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,7 @@ class Solution(NamedTuple):
     similarity: Tensor  # B
     penalty_weight: float
     objective: float  # J(Z) - J(0), which does not need M itself
-    duality_gap: float  # bounds J(Z) - min J
+    duality_gap: float  # bounds J(Z) - min J, and is 0 for a closed form
     iterations: int
 
 
@@ -55,33 +56,47 @@ class PenalisedProblem:
         if self.penalty == "frobenius":
             return typical**2
         # Relative to C, which shrinks as the graph gets denser or noisier.
-        return 2 * typical * spectral_norm(self.target)
+        return 2 * typical * self.target_norm
+
+    @cached_property
+    def target_norm(self) -> float:
+        return spectral_norm(self.target)
+
+    @cached_property
+    def _semidefinite_spectrum(self) -> tuple[Tensor, Tensor]:
+        values, vectors = torch.linalg.eigh(self.target - torch.diag(self.weight / 2 / self.gram))
+        return values.relu(), vectors
+
+    def spectrum(self, solution: Solution) -> tuple[Tensor, Tensor]:
+        """The ascending eigenvalues of the solution's `T`, and its eigenvectors."""
+        if self.penalty == "semidefinite":
+            return self._semidefinite_spectrum
+        return torch.linalg.eigh(solution.z * self.scale)
 
     def solve(self) -> Solution:
         if not self.target.any():
-            return self._solution(torch.zeros_like(self.target), 0.0, 0)
+            return self._solution(torch.zeros_like(self.target))
         if self.penalty == "frobenius":
-            t = self.scale * self.similarity / (self.scale.square() + self.weight)
-        else:
-            shifted = self.target - torch.diag(self.weight / 2 / self.gram)
-            t = map_eigenvalues(shifted, torch.relu)
-        solution = self._solution(t, self.lower_bound(t), 0)
-        if self.penalty == "nuclear" and not self._is_optimal(solution):
-            return self._admm(t)
-        return solution
+            return self._solution(self.scale * self.similarity / (self.scale**2 + self.weight))
+        values, vectors = self._semidefinite_spectrum
+        t = (vectors * values) @ vectors.T
+        if self.penalty == "semidefinite":
+            return self._solution(t)
+        solution = self._solution(t, self.lower_bound(t))
+        return solution if self._is_optimal(solution) else self._admm(t)
 
     def objective(self, t: Tensor) -> float:
         z = t / self.scale
-        size = z.square() if self.penalty == "frobenius" else torch.linalg.eigvalsh(z).abs()
+        if self.penalty == "nuclear":
+            size = torch.linalg.eigvalsh(z).abs()
+        else:
+            size = z.square() if self.penalty == "frobenius" else z.diagonal()
         return float((t * (t - 2 * self.target)).sum() + self.weight * size.sum())
 
     def lower_bound(self, t: Tensor) -> float:
-        """The dual objective at a feasible point near the multiplier that `t` implies."""
+        """The nuclear problem's dual at a feasible point near the multiplier that `t` implies."""
         multiplier = 2 * (self.target - t) * self.scale
-        if self.penalty == "frobenius":
-            return self._dual(multiplier) - float(multiplier.square().sum()) / (4 * self.weight)
-        lowest = -self.weight if self.penalty == "nuclear" else None
-        clamped = map_eigenvalues(multiplier, lambda values: values.clamp(lowest, self.weight))
+        clamped = map_eigenvalues(multiplier, lambda each: each.clamp(-self.weight, self.weight))
         # Clamping is the tighter way to feasibility unless G is ill-conditioned.
         shrunk = multiplier * (self.weight / max(spectral_norm(multiplier), self.weight))
         return max(self._dual(clamped), self._dual(shrunk))
@@ -89,7 +104,7 @@ class PenalisedProblem:
     def _dual(self, multiplier: Tensor) -> float:
         return -float((self.target - multiplier / (2 * self.scale)).square().sum())
 
-    def _solution(self, t: Tensor, lower_bound: float, iterations: int) -> Solution:
+    def _solution(self, t: Tensor, lower_bound: float = torch.inf, iterations: int = 0) -> Solution:
         objective = self.objective(t)
         gap = max(objective - lower_bound, 0.0)
         z = t / self.scale

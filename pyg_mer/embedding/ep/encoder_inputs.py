@@ -1,0 +1,69 @@
+"""Reads and checks what the encoders are given."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from pyg_mer.checks import check_same_device
+
+Input: TypeAlias = Tensor | tuple[Tensor, Tensor]
+
+
+def read_inputs(
+    inputs: Mapping[str, Input] | None, names: list[str], num_nodes: int, device: torch.device
+) -> list[tuple[Tensor, Tensor]]:
+    """For each name, the rows of its input and the node that owns each."""
+    inputs = {} if inputs is None else inputs
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"'inputs' must be a dict, but is a {type(inputs).__name__}.")
+    if set(inputs) != set(names):
+        raise ValueError(
+            f"'inputs' has {list(inputs)} but 'encoders' has {names}. "
+            "Give one entry for each encoder."
+        )
+    return [_read_input(name, inputs[name], num_nodes, device) for name in names]
+
+
+def count_rows(inputs: Mapping[str, Input] | None) -> int:
+    """The number of nodes, if an input has one row for each, or else 0."""
+    given = inputs.values() if isinstance(inputs, Mapping) else ()
+    return max((len(rows) for rows in given if isinstance(rows, Tensor) and rows.dim()), default=0)
+
+
+def _read_input(
+    name: str, given: Input, num_nodes: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    name = f"inputs[{name!r}]"
+    parts = given if isinstance(given, tuple | list) else (given,)
+    if len(parts) not in (1, 2) or not all(
+        isinstance(part, Tensor) and part.dim() > 0 and part.layout == torch.strided
+        for part in parts
+    ):
+        raise TypeError(
+            f"'{name}' must be a dense tensor or a pair of them, (values, nodes), but is a "
+            f"{type(given).__name__}. Convert it with torch.as_tensor or to_dense."
+        )
+    for part in parts:
+        check_same_device(name, part.device, "edge_index", device)
+    values = parts[0].detach()
+    owner = parts[1] if len(parts) == 2 else torch.arange(num_nodes, device=device)
+    if owner.dim() != 1 or owner.dtype not in (torch.int32, torch.int64):
+        raise TypeError(
+            f"The nodes of '{name}' must be a vector of ids, but are {owner.dtype} of shape "
+            f"{list(owner.shape)}. Convert a mask with nonzero()."
+        )
+    if len(values) != len(owner):
+        raise ValueError(
+            f"'{name}' has {len(values)} rows for {len(owner)} nodes. "
+            "Give one row a node, or a pair (values, nodes) that names each row's node."
+        )
+    if len(outside := owner[(owner < 0) | (owner >= num_nodes)]):
+        raise IndexError(
+            f"'{name}' names node {int(outside[0])}, but there are {num_nodes} nodes. "
+            "Number the nodes from 0."
+        )
+    if not values.isfinite().all():
+        raise ValueError(f"'{name}' holds NaN or infinite values. Leave those rows out.")
+    return values, owner.long()

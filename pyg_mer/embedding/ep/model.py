@@ -1,0 +1,400 @@
+"""Embedding Propagation."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from torch_geometric.data import Data
+from torch_geometric.typing import SparseTensor
+
+from pyg_mer.checks import (
+    check_choice,
+    check_count,
+    check_positive,
+    check_probability,
+    check_same_device,
+)
+from pyg_mer.embedding.attributes import map_entries
+from pyg_mer.embedding.ep import training
+from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot
+from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
+from pyg_mer.embedding.ep.label_types import Encoded, Identities, LabelType, Words
+from pyg_mer.embedding.ep.margin_loss import Triplets
+from pyg_mer.embedding.ep.reconstruction import Reconstruction
+from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
+from pyg_mer.embedding.ep.training import Learner
+from pyg_mer.embedding.graph import InputGraph, read_graph
+from pyg_mer.embedding.progress import progress_bar
+from pyg_mer.embedding.seeds import check_seed, seeded_generator
+from pyg_mer.embedding.sources import single
+from pyg_mer.embedding.state import RECORD, FittedModule
+from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
+from pyg_mer.inputs import Adjacency
+from pyg_mer.limits import MAX_INDEX, check_fits_memory
+
+READOUTS = ("blended", "poster")
+# Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
+BATCH_ENTRIES = 2**28
+# An encoder's activations can be far larger than its output.
+ENCODER_BATCH_NODES = 2**12
+FULL_STEP_LR = 0.2
+WIDEST_MARGIN, NARROWEST_MARGIN = 5.0, 1.0
+# Up to this many nodes a word, the margin is the widest.
+RARE_WORD_USES = 40
+
+
+class EmbeddingPropagation(FittedModule):
+    """Embedding Propagation, from "Learning Graph Representations with Embedding Propagation"
+    (García-Durán and Niepert, 2017).
+
+    A node has labels of several types: its identity, its words, and whatever `encoders` read.
+    For each type, `h(v)` is the mean embedding of the labels of `v`, and `r(v)` is the mean over
+    all the labels of its neighbours. Training minimises, for a random node `u` other than `v`,
+
+        max(0, margin + ||r(v) - h(v)|| - ||r(v) - h(u)||).
+
+    A node's embedding concatenates the types: identity, words, then the encoders in their order.
+    With `attributes="words"`, `readout="poster"` and a given margin, this is the paper's EP-B.
+    The graph is made undirected, parallel edges add up and self-loops are ignored. The
+    `state_dict` carries the settings.
+
+    Args:
+        num_nodes: The number of nodes to train on. Nodes with higher ids are unseen.
+        in_channels: The number of columns of `x`, or 0 if there is no `x`.
+        embedding_dim: The width of the output, shared evenly between the label types.
+        attributes: How to read the columns of `x`, as in `LowRankEmbedding`. A measured column
+            adds its vector to `h(v)` in proportion to its value.
+        word_counts: Whether the entries of `x` weight the words. Otherwise a node has a word or
+            does not.
+        readout: `"blended"` embeds every node by the mean of `h` and `r`. `"poster"` embeds seen
+            nodes by `h` and unseen ones by `r`.
+        margin: The margin of the loss. By default 5, falling to 1 as more nodes share each word.
+        encoders: A module for each further label type, by name. It maps a batch of that type's
+            `inputs` to a batch of any shape; a learned linear map then sets the width.
+        sparse: Whether the identity table gets sparse gradients, which makes small batches on a
+            large graph cheap.
+        seed: Decides every random choice outside the user's encoders, and leaves torch's global
+            generator alone. With `None` that generator decides.
+
+    Example:
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 2, 3]])
+        >>> model = EmbeddingPropagation(4, embedding_dim=16).fit(None, edge_index)
+        >>> model(None, edge_index).shape
+        torch.Size([4, 16])
+    """
+
+    SIZES = ("num_nodes", "in_channels", "embedding_dim")
+    SETTINGS = ("attributes", "word_counts", "readout", "margin", "seed")
+    is_word: Tensor
+
+    def __init__(
+        self,
+        num_nodes: int,
+        in_channels: int = 0,
+        embedding_dim: int = 256,
+        *,
+        attributes: str = "auto",
+        word_counts: bool = False,
+        readout: str = "blended",
+        margin: float | None = None,
+        encoders: Mapping[str, torch.nn.Module] | None = None,
+        sparse: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        encoders = {} if encoders is None else encoders
+        if not isinstance(encoders, Mapping | torch.nn.ModuleDict) or not all(
+            isinstance(module, torch.nn.Module) for module in encoders.values()
+        ):
+            raise TypeError(f"'encoders' must map names to torch modules, but is {encoders!r}.")
+        check_count("num_nodes", num_nodes, maximum=MAX_INDEX)
+        check_count("in_channels", in_channels, minimum=0, maximum=MAX_INDEX)
+        num_types = 1 + (in_channels > 0) + len(encoders)
+        check_count("embedding_dim", embedding_dim, minimum=num_types)
+        check_choice("attributes", attributes, ATTRIBUTES)
+        check_choice("word_counts", word_counts, (True, False))
+        check_choice("readout", readout, READOUTS)
+        if margin is not None:
+            check_positive("margin", margin)
+        check_seed(seed)
+        self.num_nodes = num_nodes
+        self.in_channels = in_channels
+        self.embedding_dim = embedding_dim
+        self.attributes = attributes
+        self.word_counts = word_counts
+        self.readout = readout
+        self.margin = margin
+        self.seed = seed
+        width, remainder = divmod(int(embedding_dim), int(num_types))
+        self._check_tables_fit(4 * (int(num_nodes) + int(in_channels)) * width, None)
+        self.identities = empty_table(num_nodes, width + remainder, sparse)
+        self.words = empty_table(in_channels, width) if in_channels else None
+        self.encoders = torch.nn.ModuleDict(
+            {name: Encoder(module, width) for name, module in encoders.items()}
+        )
+        for name, value in self._unit_weights().items():
+            self.register_buffer(name, value)
+        self.reset_parameters()
+
+    def _check_tables_fit(self, size: int, device: torch.device | None) -> None:
+        cause = ", ".join(f"'{name}' is {getattr(self, name)}" for name in self.SIZES)
+        check_fits_memory(size, device, cause, "Lower them, and number the nodes consecutively.")
+
+    def _unit_weights(self) -> dict[str, Tensor]:
+        return ColumnUnits.all_words(torch.ones(self.in_channels, dtype=torch.float64))._asdict()
+
+    def reset_parameters(self) -> None:
+        """Forgets all training, except in the user's own modules, which may be pretrained."""
+        generator = seeded_generator(self.seed)
+        for embedder in self._embedders():
+            if isinstance(embedder, Encoder):
+                embedder.reset(generator)
+            elif isinstance(embedder, torch.nn.Embedding):
+                glorot(embedder.weight, generator)
+        self.fitted.fill_(False)
+
+    def fit(
+        self,
+        x: Tensor | SparseTensor | Data | None,
+        edge_index: Adjacency | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        inputs: Mapping[str, Input] | None = None,
+        epochs: int = 50,
+        batch_size: int | None = None,
+        num_neighbors: int | None = None,
+        lr: float | None = None,
+        encoder_lr: float = 0.005,
+        identity_decay: float = 0.2,
+        word_decay: float = 0.04,
+        progress: bool | None = None,
+    ) -> Self:
+        """Trains with Adam from the current parameters. If it fails, the model stays as it was.
+
+        The model moves to the graph's device. The first fit measures the units of the attributes
+        and of the weights, and later ones keep them.
+
+        Args:
+            x: Dense or sparse attributes of shape `[num_nodes, in_channels]`, `None`, or a `Data`
+                object.
+            edge_index: The edges, as `[2, num_edges]` or a sparse matrix, unless `x` brings them.
+            edge_weight: Non-negative weights of shape `[num_edges]`, in any unit.
+            inputs: For each encoder, a tensor with one row a node, or a pair `(values, nodes)`
+                where `nodes[i]` owns `values[i]`. In a pair, a node may own many rows or none.
+            epochs: The number of passes over the nodes.
+            batch_size: Nodes in a step. By default as many as possible, up to
+                `2**28 / embedding_dim`, or 4,096 if there are encoders.
+            num_neighbors: If given, a node with more neighbours is reconstructed in training from
+                this many, drawn at random. It bounds the size of a batch.
+            lr: The learning rate of the two tables. By default 0.2, divided by the square root of
+                the number of batches.
+            encoder_lr: The learning rate of the encoders.
+            identity_decay: The share by which each epoch shrinks the identity table.
+            word_decay: The same for the word table.
+            progress: Whether to show a progress bar. By default it appears after two seconds.
+
+        Returns:
+            The model.
+        """
+        check_count("epochs", epochs)
+        if lr is not None:
+            check_positive("lr", lr)
+        check_positive("encoder_lr", encoder_lr)
+        check_probability("identity_decay", identity_decay)
+        check_probability("word_decay", word_decay)
+        graph = self._training_graph(x, edge_index, edge_weight)
+        table, device = self.identities.weight, graph.x.device
+        self._check_tables_fit(5 * table.nbytes, device)  # A copy, a gradient and two moments.
+        with (
+            training.restored_on_failure(self, table.device),
+            training.in_full_precision(self, table.dtype),
+            training.in_mode(self, training=True),
+        ):
+            self.zero_grad()
+            self.to(device)
+            labels = self._labels(graph, inputs, measure=not self.fitted)
+            is_used = graph.frequency > 0
+            with training.only_rows(self.words, is_used) as words:
+                sampler = self._sampler(graph, labels, batch_size, num_neighbors, is_used)
+                lr = lr or FULL_STEP_LR / len(sampler) ** 0.5
+                learners = [Learner(self.identities, lr, identity_decay)]
+                learners += [] if words is None else [Learner(words, lr, word_decay)]
+                learners += [Learner(encoder, encoder_lr) for encoder in self.encoders.values()]
+                with progress_bar(self, progress, " steps", epochs * len(sampler)) as bar:
+                    training.train(learners, sampler, epochs, bar)
+            self.fitted.fill_(True)
+        return self
+
+    def loader(
+        self,
+        x: Tensor | SparseTensor | Data | None,
+        edge_index: Adjacency | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        inputs: Mapping[str, Input] | None = None,
+        batch_size: int | None = None,
+        num_neighbors: int | None = None,
+        shuffle: bool = True,
+        **kwargs: Any,
+    ) -> DataLoader:
+        """Returns batches for `loss`, with new negative samples on every pass.
+
+        A model that is not fitted yet takes its units from this graph.
+
+        Args:
+            x: As in `fit`.
+            edge_index: As in `fit`.
+            edge_weight: As in `fit`.
+            inputs: As in `fit`.
+            batch_size: As in `fit`. A batch also brings the neighbours of its nodes.
+            num_neighbors: As in `fit`.
+            shuffle: Whether each pass takes the nodes in a new order.
+            **kwargs: Further arguments of `torch.utils.data.DataLoader`.
+        """
+        graph = self._training_graph(x, edge_index, edge_weight)
+        labels = self._labels(graph, inputs, measure=not self.fitted)
+        sampler = self._sampler(graph, labels, batch_size, num_neighbors)
+        nodes: Any = range(self.num_nodes)
+        options: dict[str, Any] = {"generator": sampler.generator} | kwargs
+        return DataLoader(nodes, sampler.batch_size, shuffle, collate_fn=sampler, **options)
+
+    def loss(self, batch: list[Triplets]) -> Tensor:
+        """The sum over label types of the mean margin loss.
+
+        A node counts for a type if it has a label of that type and so has a neighbour of it.
+
+        Args:
+            batch: An item from `loader`.
+        """
+        pairs = zip(batch, self._embedders(), strict=True)
+        loss = torch.stack([triplets.loss(embedder) for triplets, embedder in pairs]).sum()
+        self.fitted.fill_(True)
+        return loss
+
+    @torch.no_grad()
+    def forward(
+        self,
+        x: Tensor | SparseTensor | Data | None,
+        edge_index: Adjacency | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        inputs: Mapping[str, Input] | None = None,
+        inductive: bool = False,
+        include_self: bool | None = None,
+        num_nodes: int | None = None,
+    ) -> Tensor:
+        """Embeds the nodes of the training graph, and any that have been appended to it.
+
+        Args:
+            x: As in `fit`, with a row for every unseen node too.
+            edge_index: As in `fit`, for the whole graph.
+            edge_weight: As in `fit`, and in the same unit.
+            inputs: As in `fit`, for the whole graph.
+            inductive: Whether every node is embedded by `r` alone.
+            include_self: Whether `r` also averages over the node's own labels. Otherwise an unseen
+                node's own words do not count. By default it does, except for `"poster"`.
+            num_nodes: The size of the whole graph, if neither `x` nor the edges show it.
+
+        Returns:
+            `[num_nodes, embedding_dim]` in the model's dtype, without gradients.
+        """
+        self._check_fitted()
+        fewest = max(self.num_nodes, 0 if self.in_channels else count_rows(inputs))
+        graph = read_graph(x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest)
+        device, table = self.fitted.device, self.identities.weight
+        check_same_device("edge_index", graph.x.device, "model", device)
+        self._check_output_fits(graph.num_nodes, table.dtype, device)
+        types = self._reconstructions(graph, self._labels(graph, inputs, measure=False))
+        blended = self.readout == "blended"
+        include_self = blended if include_self is None else include_self
+        share = torch.full((graph.num_nodes,), 1.0 if inductive else blended / 2, device=device)
+        if not (blended and include_self):
+            share[self.num_nodes :] = 1
+        with training.in_mode(self, training=False):
+            pairs = zip(types, self._embedders(), strict=True)
+            parts = [part.embed(embedder, share, include_self) for part, embedder in pairs]
+        return torch.cat(parts, 1).to(table.dtype)
+
+    def _training_graph(
+        self, x: Any, edge_index: Adjacency | None, edge_weight: Tensor | None
+    ) -> InputGraph:
+        if isinstance(x, Data) and "num_nodes" in x and x.num_nodes != self.num_nodes:
+            raise ValueError(
+                f"The graph has {x.num_nodes} nodes but 'num_nodes' is {self.num_nodes}. "
+                "Make a model for this graph."
+            )
+        return read_graph(x, edge_index, edge_weight, self.num_nodes)
+
+    @property
+    def _precision(self) -> torch.dtype:
+        return torch.promote_types(self.identities.weight.dtype, torch.float32)
+
+    def _labels(
+        self, graph: InputGraph, inputs: Mapping[str, Input] | None, measure: bool
+    ) -> list[LabelType]:
+        """With `measure`, the model first takes its units from the graph."""
+        graph.check_width(self.in_channels, "'in_channels' is")
+        size, dtype, device = graph.num_nodes, self._precision, graph.x.device
+        encoded = read_inputs(inputs, list(self.encoders), size, device)
+        if measure:
+            census = Census.take(single(graph))
+            units = ColumnUnits.measure(single(graph), census, self.attributes, order=1)
+            for name, value in (units._asdict() | {"edge_unit": census.edge_unit}).items():
+                self.get_buffer(name).copy_(value)
+        seen = torch.arange(size, device=device) < self.num_nodes
+        labels: list[LabelType] = [Identities(None, seen.to(dtype))]
+        if self.in_channels:
+            units = self._part(ColumnUnits, device)
+            shares, counts = units.apply(graph.x, order=1, sets=not self.word_counts)
+            counts = counts + (~units.is_word).any()  # All measurements together are one label.
+            labels.append(Words(map_entries(shares, lambda part: part.to(dtype)), counts.to(dtype)))
+        return labels + [Encoded.read(values, owner, size, dtype) for values, owner in encoded]
+
+    def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
+        adjacency = graph.adjacency_in(self.edge_unit, self._precision)
+        return [Reconstruction(each, adjacency) for each in labels]
+
+    def _sampler(
+        self,
+        graph: InputGraph,
+        labels: list[LabelType],
+        batch_size: int | None,
+        num_neighbors: int | None,
+        columns: Tensor | None = None,
+    ) -> Sampler:
+        if batch_size is None:
+            most = ENCODER_BATCH_NODES if self.encoders else BATCH_ENTRIES / self.embedding_dim
+            batch_size = ceil(self.num_nodes / ceil(self.num_nodes / most))
+        check_count("batch_size", batch_size)
+        if num_neighbors is not None:
+            check_count("num_neighbors", num_neighbors, maximum=MAX_INDEX)
+        labels = [
+            each.for_training(columns) if isinstance(each, Words) else each for each in labels
+        ]
+        margin = self.margin or default_margin(graph.frequency * self.is_word.to(graph.x.device))
+        types = [TypeSampler(each, margin) for each in self._reconstructions(graph, labels)]
+        return Sampler(types, int(batch_size), num_neighbors, seeded_generator(self.seed))
+
+    def _embedders(self) -> list[torch.nn.Module]:
+        tables = [self.identities] if self.words is None else [self.identities, self.words]
+        return [*tables, *self.encoders.values()]
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Tensor]:
+        shapes = {name: buffer.shape for name, buffer in self.named_buffers(recurse=False)}
+        record = self._record(shapes, attributes="words", word_counts=True, readout="poster")
+        return self._unit_weights() | {RECORD: record}
+
+    def __repr__(self) -> str:
+        encoders = f", encoders={list(self.encoders)}" if self.encoders else ""
+        sizes = f"{self.num_nodes}, {self.in_channels}, {self.embedding_dim}"
+        return f"{type(self).__name__}({sizes}{encoders})"
+
+
+def default_margin(frequency: Tensor) -> float:
+    """A wide margin averages over more triplets. Rare words need that, and it blurs common ones."""
+    uses = float(frequency.sum() / frequency.count_nonzero().clamp(min=1))
+    narrowed = WIDEST_MARGIN * (RARE_WORD_USES / max(uses, RARE_WORD_USES)) ** 0.5
+    return max(narrowed, NARROWEST_MARGIN)

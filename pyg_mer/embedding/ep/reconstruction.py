@@ -1,0 +1,38 @@
+"""Reconstructs one label type from the neighbours."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyg_mer.embedding.ep.label_types import LabelType
+from pyg_mer.sparse import SparseMatrix, inverse_power
+
+
+class Reconstruction:
+    """`neighbors @ h` is the flat mean over all the labels of each node's neighbours."""
+
+    def __init__(self, labels: LabelType, adjacency: SparseMatrix) -> None:
+        self.labels = labels
+        self.adjacency = adjacency
+        self.totals = adjacency @ labels.counts
+        self.neighbors = adjacency.scaled(inverse_power(self.totals), labels.counts)
+        self.has_labels = labels.counts > 0
+        self.has_neighbors = self.totals > 0
+
+    @cached_property
+    def transposed(self) -> SparseMatrix:
+        """Of `neighbors`. The adjacency matrix is symmetric, so nothing needs sorting."""
+        return self.adjacency.scaled(self.labels.counts, inverse_power(self.totals))
+
+    def embed(self, embedder: torch.nn.Module, share: Tensor, include_self: bool) -> Tensor:
+        """`h`, moved by each node's share towards `r`. Either stands in if the other is missing."""
+        own, counts = self.labels.embed(embedder).to(self.totals.dtype), self.labels.counts
+        if len(own) < len(counts):
+            own = torch.nn.functional.pad(own, (0, 0, 0, len(counts) - len(own)))
+        if include_self:  # Then `r` is itself partly `h`.
+            share = share * self.totals * inverse_power(counts + self.totals)
+        share = (share * self.has_neighbors).where(self.has_labels, 1).to(own.dtype)
+        if not share.any():
+            return own
+        return (self.neighbors @ own).lerp_(own, 1 - share[:, None])

@@ -1,0 +1,1 @@
+"""The low-rank embedding: its linear, non-linear and attribute-free forms."""

@@ -1,0 +1,41 @@
+"""A graph as the forms with attributes see it."""
+
+from functools import cached_property
+
+from torch import Tensor
+
+from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.sparse.dense_products import full_product, inner_products
+
+
+class Centered:
+    """A graph in fitted units, whose rows are `x - mean`. That difference is never formed."""
+
+    def __init__(self, graph: InputGraph, x: Features, mean: Tensor, edge_unit: Tensor) -> None:
+        self.graph = graph
+        self.x = x
+        self.mean = mean.to(x.device, x.dtype)
+        self.edge_unit = edge_unit
+
+    @cached_property
+    def adjacency(self) -> SparseMatrix:
+        return self.graph.adjacency_in(self.edge_unit, self.x.dtype)
+
+    def times(self, matrix: Tensor) -> Tensor:
+        matrix = matrix.to(self.x.dtype)
+        shift = full_product(-self.mean[None], matrix)[0]
+        if isinstance(self.x, SparseMatrix):
+            return self.x.multiply(matrix, add=shift)
+        return full_product(self.x, matrix).add_(shift)
+
+    def transposed_times(self, matrix: Tensor) -> Tensor:
+        """The mean's share is left out. It cancels over all graphs, as `matrix` is centred too."""
+        if isinstance(self.x, SparseMatrix):
+            return self._transposed @ matrix
+        return inner_products(self.x, matrix)
+
+    @cached_property
+    def _transposed(self) -> SparseMatrix:
+        assert isinstance(self.x, SparseMatrix)
+        return self.x.transposed()

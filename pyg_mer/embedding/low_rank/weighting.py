@@ -1,0 +1,41 @@
+"""How the low-rank embedding weighs the columns of the attributes."""
+
+import torch
+from torch import Tensor
+
+from pyg_mer.embedding.attributes import as_sparse
+from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.passes import Passes
+from pyg_mer.embedding.units import Census, ColumnUnits
+
+# The share of whole numbers from which words are taken to be counts.
+COUNTED_SHARE = 0.9
+
+
+def weighted_units(
+    graphs: Passes[InputGraph], census: Census, attributes: str, idf: bool | None
+) -> ColumnUnits:
+    """The units of the columns, with the words weighted by inverse document frequency."""
+    units = ColumnUnits.measure(graphs, census, attributes, order=2)
+    if idf is None:
+        idf = _are_counts(graphs, census, units.is_word & (units.column_weight == 1))
+    if not idf:
+        return units
+    # The 1 keeps a word that every node has from vanishing.
+    rarity = (1 + census.num_nodes / census.frequency.clamp(min=1)).log()
+    return units._replace(column_weight=units.column_weight * rarity.where(units.is_word, 1))
+
+
+def _are_counts(graphs: Passes[InputGraph], census: Census, columns: Tensor) -> bool:
+    """Counts are whole multiples of the least in their row, even after `NormalizeFeatures`."""
+
+    def whole_multiples(graph: InputGraph) -> Tensor:
+        x = as_sparse(graph.x)
+        sizes = x.scaled(cols=columns.to(x.dtype)).values.abs_()
+        sizes.masked_fill_(sizes == 0, torch.inf)
+        least = torch.segment_reduce(sizes, "min", offsets=x.pattern.by_row.ptr, unsafe=True)
+        ratios = x.with_values(sizes).scaled(rows=1 / least).values
+        return (ratios.add_(1e-3).frac_() < 2e-3).count_nonzero()
+
+    total = float(census.frequency[columns].sum())
+    return total > 0 and float(graphs.sum(whole_multiples)) >= COUNTED_SHARE * total

@@ -1,0 +1,85 @@
+"""What `fit` can be given: one graph, or graphs that can be read several times."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch_geometric.data import Data, Dataset
+from tqdm.auto import tqdm
+
+from pyg_mer.embedding.graph import InputGraph, read_graph
+from pyg_mer.embedding.passes import Passes
+from pyg_mer.inputs import Adjacency
+
+
+def single(graph: InputGraph) -> Passes[InputGraph]:
+    return Passes(lambda: [graph], graph.x.shape[1], graph.x.dtype, graph.x.device)
+
+
+def read_source(
+    source: Any,
+    edge_index: Adjacency | None,
+    edge_weight: Tensor | None,
+    num_nodes: int | None,
+    stream_device: torch.device,
+    group: "distributed.ProcessGroup | None",
+    bar: tqdm,
+) -> Passes[InputGraph]:
+    tensors = edge_index is not None or edge_weight is not None
+    if tensors or isinstance(source, Data | Adjacency | None):
+        graph = read_graph(source, edge_index, edge_weight, num_nodes)
+        width, dtype = _common_attributes(graph, group)
+        return Passes(lambda: [graph], width, dtype, graph.x.device, False, group, bar)
+    _check_stream(source, num_nodes)
+    width, dtype = _common_attributes(next((_read_item(d, None) for d in source), None), group)
+
+    def graphs() -> Iterator[InputGraph]:
+        for data in source:
+            graph = _read_item(data, stream_device)
+            graph.check_width(width, "the first graph has")
+            yield graph
+
+    return Passes(graphs, width, dtype, stream_device, True, group, bar)
+
+
+def _check_stream(source: Any, num_nodes: int | None) -> None:
+    if not isinstance(source, Iterable | Dataset) or isinstance(source, Iterator):
+        raise TypeError(
+            f"Without 'edge_index', 'x' must be graphs that can be read several times, but is "
+            f"a {type(source).__name__}. Pass a list, a PyG data set or a DataLoader."
+        )
+    if getattr(source, "drop_last", False):
+        raise ValueError(
+            "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
+        )
+    if num_nodes is not None:
+        raise ValueError("'num_nodes' is for a single graph. Leave it out with several.")
+
+
+def _read_item(data: object, device: torch.device | None) -> InputGraph:
+    if not isinstance(data, Data):
+        raise TypeError(
+            f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. "
+            "Pass a PyG data set or DataLoader, or one graph as tensors."
+        )
+    return read_graph(data, device=device)
+
+
+def _common_attributes(
+    first: InputGraph | None, group: "distributed.ProcessGroup | None"
+) -> tuple[int, torch.dtype]:
+    """The width and dtype of the first graph of any rank."""
+    found = [None if first is None else (first.x.shape[1], first.x.dtype)]
+    if group is not None:
+        own, found = found[0], [None] * distributed.get_world_size(group)
+        distributed.all_gather_object(found, own, group)
+    kinds = [each for each in found if each is not None]
+    if not kinds:
+        raise ValueError("'x' holds no graphs. Pass at least one.")
+    widths = [width for width, _ in kinds]
+    if len(set(widths)) > 1:
+        raise ValueError(
+            f"'x' has {widths} columns on the ranks. Give every graph the same attributes."
+        )
+    return kinds[0]

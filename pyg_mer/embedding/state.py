@@ -1,0 +1,116 @@
+"""The fitted state of a model: saved with its settings, and replaced whole or not at all."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from pyg_mer.limits import check_fits_memory
+
+RECORD = "_extra_state"
+Part = TypeVar("Part", bound=tuple)
+
+
+class FittedModule(torch.nn.Module):
+    """A module whose own buffers are what `fit` found. Their names and shapes may vary."""
+
+    SIZES: ClassVar[tuple[str, ...]]  # A saved state must agree on these arguments,
+    SETTINGS: ClassVar[tuple[str, ...]]  # and brings its own values of these.
+    embedding_dim: int
+    fitted: Tensor
+    edge_unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("fitted", torch.tensor(False))
+        self.register_buffer("edge_unit", torch.tensor(1.0, dtype=torch.float64))
+
+    def _check_fitted(self) -> None:
+        if not self.fitted:
+            raise ValueError("The model is not fitted. Call fit, or load a fitted state_dict.")
+
+    def _check_output_fits(self, num_nodes: int, dtype: torch.dtype, device: torch.device) -> None:
+        cause = f"'embedding_dim' is {self.embedding_dim} for {num_nodes} nodes"
+        size = num_nodes * int(self.embedding_dim) * dtype.itemsize
+        check_fits_memory(size, device, cause, "Lower it, or number the nodes consecutively.")
+
+    def _part(self, kind: type[Part], device: torch.device) -> Part:
+        """The buffers that the fields of a named tuple name."""
+        names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+        return kind(*(self.get_buffer(name).to(device) for name in names))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Units could overflow in half precision, so the buffers move but keep their dtype."""
+        exact = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, buffer in self.named_buffers(recurse=False):
+            if buffer.dtype != exact[name].dtype:
+                self._buffers[name] = exact[name].to(buffer.device)
+        return self
+
+    def get_extra_state(self) -> Tensor:
+        buffers = {name: buffer.shape for name, buffer in self.named_buffers(recurse=False)}
+        return self._record(buffers)
+
+    def _record(self, buffers: Mapping[str, tuple[int, ...]], **changed: object) -> Tensor:
+        """JSON in a tensor, since tools that handle a `state_dict` expect only tensors."""
+        settings = {name: getattr(self, name) for name in (*self.SIZES, *self.SETTINGS)} | changed
+        text = json.dumps(settings | {"buffers": buffers}, default=lambda number: number.item())
+        return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        record = _read_record(state)
+        for name in self.SETTINGS:
+            setattr(self, name, record[name])
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Tensor]:
+        """What to add to a state of version 0.1.0, which had no record, to keep its output."""
+        raise NotImplementedError
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        if state:
+            if RECORD not in state:
+                state |= {"edge_unit": torch.ones_like(self.edge_unit)} | self._upgraded(state)
+                state_dict.update({prefix + name: value for name, value in state.items()})
+            record, device = _read_record(state[RECORD]), self.fitted.device
+            # torch would copy what fits before it complains about the rest.
+            self._check_loadable(state, record)
+            self._buffers = {
+                n: torch.empty_like(state[n], device=device) for n in record["buffers"]
+            }
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _check_loadable(self, state: dict[str, Any], record: dict[str, Any]) -> None:
+        faults = [
+            f"'{name}' is {getattr(self, name)} but the state was saved with {record.get(name)}"
+            for name in self.SIZES
+            if record.get(name) != getattr(self, name)
+        ]
+        own = self.state_dict(keep_vars=True)
+        expected: dict[str, Any] = {
+            name: _shape(value) for name, value in own.items() if name not in self._buffers
+        }
+        expected |= record["buffers"] | {RECORD: None}
+        faults += [f"'{name}' is missing" for name in expected if name not in state]
+        for name, value in state.items():
+            if name not in expected:
+                faults.append(f"'{name}' is unexpected")
+            elif expected[name] is not None and _shape(value) != list(expected[name]):
+                faults.append(f"'{name}' has shape {_shape(value)} in place of {expected[name]}")
+        if faults:
+            raise RuntimeError(
+                f"The state does not fit this {type(self).__name__}, and nothing was loaded: "
+                f"{'; '.join(faults)}. Make the model with the arguments of the saved one."
+            )
+
+
+def _read_record(record: Tensor) -> dict[str, Any]:
+    return json.loads(bytes(record.byte().tolist()))
+
+
+def _shape(value: object) -> list[int] | None:
+    return list(value.shape) if isinstance(value, Tensor) and not is_lazy(value) else None

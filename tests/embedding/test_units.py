@@ -1,0 +1,91 @@
+"""Neither model depends on a unit, and both keep the size of a measurement."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pyg_mer import EmbeddingPropagation, LowRankEmbedding
+from tests.embedding import oracle
+from tests.embedding.planted import planted_graph
+
+
+def low_rank(x, *graph):
+    return LowRankEmbedding(100).fit(x, *graph)(x, *graph)
+
+
+def thesis(x, *graph):
+    return LowRankEmbedding(8, readout="thesis").fit(x, *graph)(x, *graph)
+
+
+def propagation(x, *graph, **options):
+    model = EmbeddingPropagation(150, 0 if x is None else x.size(1), 16, seed=0, **options)
+    return model.double().fit(x, *graph, epochs=3)(x, *graph, inductive=True)
+
+
+def counting_propagation(x, *graph):
+    return propagation(x, *graph, word_counts=True)
+
+
+MODELS = [low_rank, thesis, propagation, counting_propagation]
+
+
+def assert_alike(actual, expected):
+    oracle.assert_same_geometry(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e-3, 1e60])
+@pytest.mark.parametrize("words", [True, False])
+@pytest.mark.parametrize("embed", [low_rank, propagation])
+def test_the_unit_of_the_weights_changes_nothing(embed, words, unit, device):
+    data = planted_graph().to(device)
+    x, weight = data.x if words else None, torch.rand(data.num_edges).double().to(device)
+    expected = embed(x, data.edge_index, weight)
+    assert_close(embed(x, data.edge_index, weight * unit), expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("words", [0, 40])
+@pytest.mark.parametrize("embed", MODELS)
+def test_the_unit_and_the_origin_of_a_measurement_change_nothing(embed, words, sparse, device):
+    data, measured = planted_graph(), torch.randn(150, 3).double()
+    measured[:5, 0] = 0  # Sparse input does not store these.
+    changed = measured * torch.tensor([1e6, 1e-6, 60]) + torch.tensor([0, 1, 1.7e9])
+    x, other = (torch.cat([data.x[:, :words], each], 1) for each in (measured, changed))
+    other, edge_index = (other.to_sparse() if sparse else other), data.edge_index.to(device)
+    assert_alike(embed(other.to(device), edge_index), embed(x.to(device), edge_index))
+
+
+@pytest.mark.parametrize("unit", [1e-4, 777.7])
+@pytest.mark.parametrize("embed", MODELS)
+def test_a_word_in_another_unit_is_brought_back(embed, unit):
+    data = planted_graph()
+    x = (data.x > 0).double()
+    other = torch.cat([x[:, :1] * unit, x[:, 1:]], 1)
+    assert_alike(embed(other, data.edge_index), embed(x, data.edge_index))
+
+
+def test_words_beside_measurements_equal_the_dense_formula(device):
+    data, measured = planted_graph(), torch.randn(150, 2).double() * 9 + 2000
+    words_a_node = (data.x > 0).sum() / 150
+    parts = oracle.prepared(data.x, idf=True), oracle.standardised(measured) / words_a_node**0.5
+    a = oracle.undirected(data.edge_index, None, 150)
+    expected = oracle.low_rank_embedding(torch.cat(parts, 1), a, 30, weighted=True)
+    graph = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)
+    assert_alike(LowRankEmbedding(60).fit(*graph)(*graph), expected)
+
+
+@pytest.mark.parametrize("density", [1, 0.4])
+@pytest.mark.parametrize("make", [LowRankEmbedding, lambda: EmbeddingPropagation(150, 8)])
+def test_readings_four_times_as_large_embed_elsewhere(make, density):
+    x, edge_index = torch.rand(150, 8) * (torch.rand(150, 8) < density), planted_graph().edge_index
+    x[0] = torch.rand(8) / 4
+    model, larger = make().fit(x, edge_index), torch.cat([4 * x[:1], x[1:]])
+    z = model(x, edge_index)
+    assert (model(larger, edge_index)[0] - z[0]).norm() > 0.3 * torch.pdist(z).median()
+
+
+@pytest.mark.parametrize("embed", MODELS)
+def test_a_constant_column_changes_nothing(embed):
+    x, edge_index = torch.randn(150, 4).double(), planted_graph().edge_index
+    first, second = (torch.cat([x, x.new_full((150, 1), value)], 1) for value in (0.1, 3e7))
+    assert_alike(embed(first, edge_index), embed(second, edge_index))
