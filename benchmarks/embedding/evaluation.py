@@ -14,11 +14,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import binary_cross_entropy_with_logits, cosine_similarity, normalize
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
 from benchmarks.embedding.methods import Embed, Method
+from pyg_mer.sparse.dense_products import linear
 
 Classifier = Callable[[float], ClassifierMixin]
 
@@ -39,6 +40,31 @@ def logistic(c: float) -> ClassifierMixin:
 
 def one_vs_rest(c: float) -> ClassifierMixin:
     return OneVsRestClassifier(LogisticRegression(C=c, solver="liblinear"))
+
+
+def fit_tags(z: Tensor, y: Tensor) -> Callable[[Tensor], Tensor]:
+    """Logistic regression at C = 1 for all tags at once. One by one, scikit-learn is far slower."""
+    weight = z.new_zeros(y.size(1), z.size(1), requires_grad=True)
+    bias = y.mean(0).logit(eps=1e-4).requires_grad_()
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = binary_cross_entropy_with_logits(linear(z, weight) + bias, y, reduction="sum")
+        value = (value + weight.square().sum() / 2) / len(z)
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    return lambda rows: (rows @ weight.T + bias).detach()
+
+
+def tag_score(z: Tensor, y: Tensor, share: float, seed: int) -> float:
+    """Micro-F1 on unit rows, where each test node is given as many tags as it has."""
+    z, order = normalize(z), torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))
+    train, test = order.tensor_split([round(share * len(y))])
+    ranks = fit_tags(z[train], y[train])(z[test]).argsort(1, descending=True).argsort(1)
+    return 100 * float(y[test][ranks < y[test].sum(1, keepdim=True)].mean())
 
 
 def public_split(data: Data) -> Split:

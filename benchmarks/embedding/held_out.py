@@ -1,17 +1,17 @@
-"""Five graphs that played no part in choosing the defaults: classification, k-means and time."""
+"""Five more attributed graphs: classification and k-means."""
 
 import statistics
 from argparse import Namespace
 
 from benchmarks import harness
 from benchmarks.embedding import evaluation
-from benchmarks.embedding.methods import COMPARED, load, timed_embedding
+from benchmarks.embedding.methods import COMPARED, load, stored_embedding
 
 GRAPHS = ("Computers", "DBLP", "BlogCatalog", "Actor", "minesweeper")
 
 
 def measure(method: str, name: str, options: Namespace) -> dict[str, list[float]]:
-    z, seconds = timed_embedding(method, name, options)
+    z = stored_embedding(method, name, options)
     y = load(name, options.root, options.device).y
 
     def accuracy(share: float, count: int, grid: tuple[float, ...]) -> list[float]:
@@ -25,7 +25,6 @@ def measure(method: str, name: str, options: Namespace) -> dict[str, list[float]
         "1% labels": accuracy(0.01, options.seeds, grid),
         "10% labels": accuracy(0.1, few, grid),
         "k-means ACC": evaluation.cluster(z, y, 1)["ACC"],
-        "Seconds": [seconds],
     }
 
 

@@ -1,6 +1,5 @@
 """The methods compared. Each is fitted on one graph and returns a function that embeds any."""
 
-import time
 from argparse import Namespace
 from collections.abc import Callable
 from functools import cache, partial
@@ -24,14 +23,12 @@ Method = Callable[[Data], Embed]
 
 
 def low_rank(data: Data, **options) -> Embed:
-    model = LowRankEmbedding(**options).fit(data)
-    return lambda graph: model(graph.x, graph.edge_index)
+    return LowRankEmbedding(**options).fit(data, progress=False)
 
 
 def embedding_propagation(data: Data, **options) -> Embed:
     model = EmbeddingPropagation(data.num_nodes, data.num_features, **options)
-    model.fit(data.x, data.edge_index, progress=False)
-    return lambda graph, **readout: model(graph.x, graph.edge_index, **readout)
+    return model.fit(data, progress=False)
 
 
 def attributes(_: Data) -> Embed:
@@ -85,17 +82,15 @@ def load(name: str, root: Path, device: torch.device) -> Data:
     return data
 
 
-def timed_embedding(method: str, name: str, options: Namespace) -> tuple[Tensor, float]:
-    """The embedding of a whole graph, kept on disk, and its CPU seconds (wall time on a GPU)."""
+def stored_embedding(method: str, name: str, options: Namespace) -> Tensor:
+    """The embedding of a whole graph, kept on disk."""
     path = options.out / f"embeddings-{options.device.type}" / f"{name}, {method}.pt"
     if path.exists():
         return torch.load(path)
     data = load(name, options.root, options.device)
-    clock = time.process_time if options.device.type == "cpu" else time.perf_counter
     torch.manual_seed(0)
-    start = clock()
-    result = METHODS[method](data)(data).cpu(), clock() - start
+    z = METHODS[method](data)(data).cpu()
     if method != "Attributes":
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(result, path)
-    return result
+        torch.save(z, path)
+    return z

@@ -10,14 +10,13 @@ from torch_geometric.data import Data
 
 from benchmarks import harness
 from benchmarks.embedding import evaluation
-from benchmarks.embedding.methods import METHODS, embedding_propagation, load, timed_embedding
+from benchmarks.embedding.methods import METHODS, embedding_propagation, load, stored_embedding
+from pyg_mer import EmbeddingPropagation
 
 GRAPHS = ("Cora", "CiteSeer", "PubMed")
 MARGINS = (1, 5, 10, 20)
-DEFAULT_MARGIN = 5
 TUNING_SPLITS = 2
-BASELINES = ("LowRankEmbedding", "Without Z", "Smoothed SVD", "Attributes")
-READOUTS = {"": {}, ", inductive": {"inductive": True}, ", include_self": {"include_self": True}}
+COMPARED = ("EmbeddingPropagation", "LowRankEmbedding", "Without Z", "Smoothed SVD", "Attributes")
 QUOTED = {
     "Transductive": ("78.0 ± 1.5", "71.0 ± 1.3", "79.6 ± 2.1"),
     "Inductive": ("73.1 ± 1.7", "68.6 ± 1.7", "79.9 ± 2.3"),
@@ -30,33 +29,29 @@ def score(z: Tensor, y: Tensor, split: evaluation.Split) -> Scores:
     return {part: values[0] for part, values in result.items()}
 
 
-def with_word_sets(data: Data) -> Data:
-    """In EP-B a node has a word or does not. PubMed comes with TF-IDF weights."""
-    return Data((data.x > 0).float(), data.edge_index, y=data.y)
+def poster_form(data: Data, margin: int) -> EmbeddingPropagation:
+    return embedding_propagation(data, attributes="words", readout="poster", margin=margin)
 
 
 def transductive(method: str | int, name: str, options: Namespace) -> list[Scores]:
-    """`method` is a baseline's name or a margin. One embedding serves all splits."""
+    """`method` is a name, or a margin for the poster's form. One embedding serves all splits."""
     data = load(name, options.root, options.device)
     torch.manual_seed(0)
     if isinstance(method, str):
-        z = timed_embedding(method, name, options)[0]
+        z = stored_embedding(method, name, options)
     else:
-        data = with_word_sets(data)
-        z = embedding_propagation(data, margin=method)(data)
+        z = poster_form(data, method)(data)
     return [score(z, data.y, evaluation.poster_split(data.y, s)) for s in range(options.seeds)]
 
 
-def inductive(method: str | int, name: str, seed: int, options: Namespace) -> dict[str, Scores]:
+def inductive(method: str | int, name: str, seed: int, options: Namespace) -> Scores:
     data = load(name, options.root, options.device)
     split = evaluation.poster_split(data.y, seed)
     torch.manual_seed(seed)
     if isinstance(method, str):
-        embed = evaluation.fit_without(METHODS[method], data, split.test)
-        return {"": score(embed(data), data.y, split)}
-    data = with_word_sets(data)
-    embed = evaluation.fit_without(partial(embedding_propagation, margin=method), data, split.test)
-    return {label: score(embed(data, **way), data.y, split) for label, way in READOUTS.items()}
+        return score(evaluation.fit_without(METHODS[method], data, split.test)(data), data.y, split)
+    embed = evaluation.fit_without(partial(poster_form, margin=method), data, split.test)
+    return score(embed(data, inductive=True), data.y, split)
 
 
 def cell(scores: list[Scores], margin: int | None = None) -> str:
@@ -74,20 +69,18 @@ def transductive_column(name: str, results: harness.Results, options: Namespace)
         return results.get(key, transductive, method, name, options)
 
     best = max(MARGINS, key=lambda margin: validation(run(margin)))
-    column = {"EP-B, defaults": cell(run(DEFAULT_MARGIN)), "EP-B, margin": cell(run(best), best)}
-    return column | {method: cell(run(method)) for method in (*BASELINES, "DGI")}
+    column = {method: cell(run(method)) for method in (*COMPARED, "DGI")}
+    return column | {"The poster's form": cell(run(best), best)}
 
 
 def inductive_column(name: str, results: harness.Results, options: Namespace) -> dict[str, str]:
-    def run(method: str | int, readout: str = "", count: int = options.seeds) -> list[Scores]:
+    def run(method: str | int, count: int = options.seeds) -> list[Scores]:
         keys = ([method, name, seed] for seed in range(count))
-        return [results.get(key, inductive, *key, options)[readout] for key in keys]
+        return [results.get(key, inductive, *key, options) for key in keys]
 
-    # Validation nodes are seen, so only their reconstructions stand in for unseen nodes.
-    best = max(MARGINS, key=lambda margin: validation(run(margin, ", inductive", TUNING_SPLITS)))
-    column = {f"EP-B, defaults{way}": cell(run(DEFAULT_MARGIN, way)) for way in READOUTS}
-    column |= {f"EP-B, margin{way}": cell(run(best, way), best) for way in READOUTS}
-    return column | {method: cell(run(method)) for method in BASELINES}
+    best = max(MARGINS, key=lambda margin: validation(run(margin, TUNING_SPLITS)))
+    column = {method: cell(run(method)) for method in COMPARED}
+    return column | {"The poster's form": cell(run(best), best)}
 
 
 def main() -> None:
@@ -96,7 +89,7 @@ def main() -> None:
     for setting, measure in ("Transductive", transductive_column), ("Inductive", inductive_column):
         columns = [measure(name, results, options) for name in GRAPHS]
         rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
-        harness.print_table([setting, *GRAPHS], [*rows, ["EP-B, quoted", *QUOTED[setting]]])
+        harness.print_table([setting, *GRAPHS], [*rows, ["The poster, quoted", *QUOTED[setting]]])
 
 
 if __name__ == "__main__":

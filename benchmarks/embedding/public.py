@@ -10,7 +10,7 @@ from torch_geometric.transforms import NormalizeFeatures
 
 from benchmarks import harness
 from benchmarks.embedding import evaluation
-from benchmarks.embedding.methods import COMPARED, METHODS, load, low_rank, timed_embedding
+from benchmarks.embedding.methods import COMPARED, METHODS, load, low_rank, stored_embedding
 
 GRAPHS = ("Cora", "CiteSeer", "PubMed")
 GRID = (0.01, 0.1, 1, 10, 100)
@@ -22,7 +22,7 @@ def accuracy(z: Tensor, data: Data, grid: tuple[float, ...] = GRID) -> float:
 
 
 def compare(method: str, name: str, options: Namespace) -> list[float]:
-    z, data = timed_embedding(method, name, options)[0], load(name, options.root, options.device)
+    z, data = stored_embedding(method, name, options), load(name, options.root, options.device)
     return [accuracy(z, data), accuracy(z, data, (1,))]
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from benchmarks import harness
 from benchmarks.embedding import evaluation
-from benchmarks.embedding.methods import THESIS_READOUT, load, timed_embedding
+from benchmarks.embedding.methods import THESIS_READOUT, load, stored_embedding
 
 SHARES = (0.01, 0.03, 0.05, 0.1, 0.3, 0.5)
 COLUMNS = [*(f"{share:.0%}" for share in SHARES), "ACC", "NMI"]
@@ -31,7 +31,7 @@ QUOTED = {
 
 
 def measure(method: str, name: str, options: Namespace) -> list[list[float]]:
-    z, y = timed_embedding(method, name, options)[0], load(name, options.root, options.device).y
+    z, y = stored_embedding(method, name, options), load(name, options.root, options.device).y
     cells = []
     for share in SHARES:
         count = min(options.seeds, max(3, int(options.labels / (share * len(y)))))

@@ -1,16 +1,21 @@
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import expm
+from scipy.sparse import csr_matrix
 from torch.nn.functional import one_hot
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.transforms import ToUndirected
 
-from tests.embedding.planted import planted_graph
+from tests.embedding import oracle
+from tests.embedding.planted import centroid_accuracy, planted_graph
 
 pytest.importorskip("sklearn")
 
-from benchmarks.embedding import dgi, evaluation
+from sklearn.multiclass import OneVsRestClassifier
+
+from benchmarks.embedding import dgi, evaluation, prone
 from benchmarks.embedding.methods import METHODS
 
 
@@ -86,3 +91,24 @@ def test_the_two_forms_of_dgi_are_one_model():
         torch.manual_seed(0)
         outputs.append(next(dgi.train(data, sparse=sparse)).embed(data))
     assert_close(*outputs, atol=1e-3, rtol=0)
+
+
+def test_tags_are_scored_as_scikit_learn_would():
+    z = torch.nn.functional.normalize(torch.randn(300, 6))
+    y = (z[:, :4] + torch.randn(300, 4) / 3 > 0.2).float()
+    expected = OneVsRestClassifier(evaluation.logistic(1)).fit(z, y).decision_function(z)
+    assert_close(
+        evaluation.fit_tags(z, y)(z), torch.from_numpy(expected).float(), atol=0.03, rtol=0
+    )
+    assert evaluation.tag_score(y, y, 0.5, 0) == 100
+    assert 30 < evaluation.tag_score(torch.randn(300, 6), y, 0.5, 0) < 60
+
+
+def test_the_filter_of_prone_is_its_gaussian_of_the_laplacian():
+    looped = (oracle.undirected(planted_graph().edge_index, None, 150) + torch.eye(150)).numpy()
+    signal = np.random.default_rng(0).normal(size=(150, 3))
+    shifted = (1 - prone.MU) * np.eye(150) - looped / looped.sum(1, keepdims=True)
+    gaussian = expm(-prone.THETA * (shifted @ shifted / 2 - np.eye(150)))
+    actual = prone.band_passed(csr_matrix(looped), signal)
+    assert_close(actual, looped @ (signal - gaussian @ signal))
+    assert centroid_accuracy(prone.embed(planted_graph(), 8), planted_graph().y) > 0.7
