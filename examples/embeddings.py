@@ -20,13 +20,12 @@ torch.manual_seed(0)
 device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 dataset = Planetoid(f"{args.root}/Planetoid", args.dataset) if args.dataset else KarateClub()
 data = dataset[0]
-x, edge_index = data.x.to(device), data.edge_index.to(device)
+graph = data.clone().to(device)
 train, test = data.train_mask, data.test_mask if "test_mask" in data else ~data.train_mask
 
 embeddings = {"Attributes": data.x}
 for model in LowRankEmbedding(), EmbeddingPropagation(data.num_nodes, data.num_features):
-    model.fit(x, edge_index)
-    embeddings[type(model).__name__] = model(x, edge_index).cpu()
+    embeddings[type(model).__name__] = model.fit(graph)(graph).cpu()
 
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.5), layout="constrained")
 for axis, (name, z) in zip(axes, embeddings.items(), strict=True):
