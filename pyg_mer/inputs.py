@@ -233,3 +233,16 @@ def check_dtype(name: str, features: Tensor, expected: torch.dtype) -> None:
             f"'{name}' is {features.dtype} but the layer is {expected}. "
             "Convert one of them with to()."
         )
+
+
+def checked_feature_entries(x: Adjacency) -> tuple[Tensor, Tensor, Tensor]:
+    """torch does not check the indices of a sparse tensor, and kernels check no bounds."""
+    row, col, values = feature_entries(x)
+    for axis, ids, size in zip(("row", "column"), (row, col), matrix_shape(x), strict=True):
+        lowest, highest = _extremes(ids)
+        if len(ids) and (lowest < 0 or highest >= size):
+            raise IndexError(
+                f"The sparse 'x' names {axis} {lowest if lowest < 0 else highest}, but has shape "
+                f"{list(matrix_shape(x))}. Number rows and columns from 0, or make it larger."
+            )
+    return row, col, values

@@ -16,7 +16,7 @@ from pyg_mer.graph.messages import pair_shape
 from pyg_mer.inputs import Adjacency
 from pyg_mer.limits import check_fits_memory, check_layer_fits
 from pyg_mer.sparse import use_kernel
-from pyg_mer.sparse.backends import KERNELS, backend, is_transformed, on_torch
+from pyg_mer.sparse.backends import KERNELS, is_transformed, traceable_backend
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dropout import dropout
 from pyg_mer.sparse.projection import Projection, mean_of_heads
@@ -194,17 +194,17 @@ class GATConv(torch_geometric.nn.GATConv):
     def _node_scores(
         self, first: Tensor, second: Tensor | None, targets: int
     ) -> tuple[Tensor, Tensor]:
-        dots = (on_torch if torch.compiler.is_compiling() else backend(first)).head_dots
+        dots = traceable_backend(first).head_dots
         sending, receiving = dots(first, self.att_src, self.att_dst)
         if second is None:
             return sending, first.new_zeros(targets, self.heads)
-        return sending, receiving if second is first else dots(second, self.att_src, self.att_dst)[
-            1
-        ]
+        if second is not first:
+            _, receiving = dots(second, self.att_src, self.att_dst)
+        return sending, receiving
 
     def _edge_scores(self, features: Tensor) -> Tensor:
         linear, attention = self.lin_edge, self.att_edge
-        if type(linear) is not Linear or linear.bias is not None:
+        if type(linear) is not Linear or linear.bias is not None or linear._forward_hooks:
             return (linear(features).unflatten(1, attention.shape[1:]) * attention).sum(2)
         inputs.check_width("edge_attr", features, linear.in_channels, "edge_dim")
         inputs.check_dtype("edge_attr", features, attention.dtype)
@@ -219,6 +219,7 @@ class GATConv(torch_geometric.nn.GATConv):
         self, alpha_j: Tensor, alpha_i: OptTensor, edge_attr: OptTensor, index: Tensor,
         ptr: OptTensor, dim_size: Optional[int],  # noqa: UP045 (PyG cannot read `int | None`)
     ) -> Tensor:  # fmt: skip
-        if torch.compiler.is_exporting():  # PyG asks, and ONNX's exporter cannot tell by itself.
+        # PyG asks, and with new loops ONNX's exporter cannot tell by itself.
+        if self.add_self_loops and torch.compiler.is_exporting():
             torch._check(index.numel() != 0)
         return super().edge_update(alpha_j, alpha_i, edge_attr, index, ptr, dim_size)

@@ -70,7 +70,8 @@ def read_graph(
         narrow = given.dtype in (torch.uint8, torch.int8, torch.int16)
         index, _ = inputs.unpack(given.long() if narrow else given, None)
     pattern = message_pattern(index, shape, settings.flow, loops, cache)
-    if edge_attr is None or not settings.edge_features:
+    no_entries = not torch.compiler.is_compiling() and pattern.col.size(0) == 0
+    if edge_attr is None or not settings.edge_features or no_entries:
         return AttentionGraph(pattern, None, given)
     _check_features(edge_attr, index)
 

@@ -1,6 +1,6 @@
 """Turning PyG's attention layers into fused ones."""
 
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch_geometric.nn
@@ -36,6 +36,6 @@ def accelerate(model: Model) -> Model:
     for module in model.modules():
         if type(module) is torch_geometric.nn.GATConv:
             module.__class__ = GATConv
-            GATConv._set_up(module, "auto")
+            GATConv._set_up(cast(GATConv, module), "auto")
             pyg.generate_propagation(module)
     return model

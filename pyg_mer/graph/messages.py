@@ -1,5 +1,6 @@
 """The structure along which a layer sends messages: checked and sorted once for each graph."""
 
+import operator
 from typing import Any
 
 import torch
@@ -14,12 +15,16 @@ from pyg_mer.sparse.cache import ContentCache
 FLOWS = ("source_to_target", "target_to_source")
 
 
+def _as_int(size: Any) -> Any:
+    return size if size is None or isinstance(size, int | torch.SymInt) else operator.index(size)
+
+
 def pair_shape(counts: tuple[int | None, int | None], size: Any, flow: str) -> tuple[int, int]:
     """Targets by sources, from the rows of a pair of features and a layer's `size` argument.
 
     As in PyG, both pairs follow the rows of `edge_index`, whichever way messages flow.
     """
-    sizes = (None, None) if size is None else tuple(size)
+    sizes = [None, None] if size is None else [_as_int(each) for each in size]
     if len(sizes) != 2 or any(
         a != b for a, b in zip(counts, sizes, strict=True) if a is not None and b is not None
     ):
@@ -40,7 +45,8 @@ def _check_loops(edge_index: Tensor, pattern: Pattern) -> None:
             "Some nodes have a self-loop while others receive edges and have none, so edges were "
             "removed after 'edge_serw' was computed. Apply SERWTransform after a link split or "
             "dropout_edge, and give a sampling loader transform=SamplingCorrection(data). If the "
-            "weights are meant as they are, pass add_self_loops=False."
+            "weights are meant as they are, or come from a sampled HeteroData, pass "
+            "add_self_loops=False."
         )
 
 

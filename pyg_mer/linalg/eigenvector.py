@@ -18,6 +18,7 @@ from torch import Tensor
 from pyg_mer.sparse import SparseMatrix
 
 _LARGEST_DENSE = 200
+_TIED = 1e-12
 _LANCZOS_VECTORS = 40
 # Bisection halves the interval around the eigenvalue once for each bit of a float64.
 _BISECTIONS = 52
@@ -69,7 +70,9 @@ def _leading_pair(matrix: scipy.sparse.csr_array) -> tuple[float, np.ndarray]:
     size = matrix.shape[0]
     if size <= _LARGEST_DENSE:
         values, vectors = np.linalg.eigh(matrix.toarray())
-        return values[-1], np.abs(vectors[:, -1])
+        # Rounding cannot tell tied vectors apart. Walks start from every node, as Lanczos does.
+        tied = vectors[:, values >= values[-1] * (1 - _TIED)]
+        return values[-1], np.abs(tied @ tied.sum(0))
     band = _Band(matrix)
     restart_cost = _LANCZOS_VECTORS * (matrix.nnz + 4 * _LANCZOS_VECTORS * size)
     restarts = min(math.ceil(_BISECTIONS * band.cost / restart_cost), 2**31 - 1)

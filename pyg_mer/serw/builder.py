@@ -1,5 +1,6 @@
 """The one way from a graph to its weight matrices: sort it, weigh it, and remember both."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -65,6 +66,22 @@ def _kept(build: Callable[..., SparseMatrix], cache: ContentCache) -> Callable[.
     return build if cache is NO_CACHE else lambda *tensors: build(*tensors).for_training()
 
 
+def _check_order(given: SparseMatrix, variant: str) -> None:
+    """Refuses weights that are exactly this graph's own, but lie on other edges."""
+    heads = min(given.heads, 4)
+    graph = WalkGraph(adjacency_matrix(given.pattern, None), given.dtype)
+    ours, theirs = VARIANTS[variant](graph, range(heads)), given.values[:, :heads]
+    close = functools.partial(torch.allclose, rtol=1e-5, atol=0)
+    if close(ours, theirs) or not torch.allclose(ours.mean(0), theirs.mean(0), rtol=1e-3):
+        return
+    if close(ours.sort(0).values, theirs.sort(0).values):
+        raise ValueError(
+            "'edge_serw' holds this graph's weights on the wrong edges. Apply SERWTransform after "
+            "coalesce(), sort_edge_index and GCNNorm, which move the edges and not the weights, "
+            "and give it the layer's 'flow'."
+        )
+
+
 def _given(
     edge_index: Tensor,
     edge_serw: Tensor,
@@ -86,6 +103,9 @@ def _given(
         values = pattern.sort(edge_serw[:, :heads]).to(dtype).contiguous()
         if not torch.compiler.is_compiling():
             inputs.check_finite("edge_serw", values)
+            # A pipeline that moves edges moves those of every graph, so one graph tells.
+            if loops == Loops.CHECK and cache.is_first("order of weights"):
+                _check_order(SparseMatrix(pattern, values.detach()), walks.variant)
         return SparseMatrix(pattern, values)
 
     if torch.compiler.is_compiling() or needs_gradient(edge_serw):

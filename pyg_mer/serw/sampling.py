@@ -41,7 +41,10 @@ class SamplingCorrection(BaseTransform):
         is_sorted: bool = False,
     ) -> None:
         if not isinstance(data, Data):
-            raise TypeError(f"'data' must be a Data object, but is a {type(data).__name__}.")
+            raise TypeError(
+                f"'data' must be a Data object, but is a {type(data).__name__}. For samples of a "
+                "HeteroData, pass the layers no 'edge_serw': they then derive their own."
+            )
         if attr_name not in data:
             raise ValueError(f"'data' has no {attr_name!r}. Apply SERWTransform to it first.")
         self.data = data

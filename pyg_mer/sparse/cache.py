@@ -52,6 +52,12 @@ class ContentCache:
         """The cache with this handle, or a new one if an exported program has outlived it."""
         return _caches.get(int(handle)) or ContentCache()
 
+    def is_first(self, kind: str) -> bool:
+        """True once for each kind, for work that need not be repeated."""
+        first = kind not in self._kept
+        self._kept.setdefault(kind, [])
+        return first
+
     def get(
         self,
         kind: str,
@@ -88,6 +94,9 @@ class ContentCache:
 
 
 class _NoCache(ContentCache):
+    def is_first(self, kind: str) -> bool:
+        return True
+
     def get(
         self, kind: str, tensors: Sequence[Tensor], options: Hashable, build: Any, *_: Any
     ) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 from torch.nn.grad import conv2d_weight
 
-_CONVOLUTION_IS_FASTER = (
+AVX512_GOES_UNUSED = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
@@ -24,7 +24,7 @@ _BLOCK_ROWS = 2**13
 
 def _convolves(x: Tensor, width: int) -> bool:
     return (
-        _CONVOLUTION_IS_FASTER
+        AVX512_GOES_UNUSED
         and not torch.compiler.is_compiling()
         and x.numel() * width >= _FEWEST_MULTIPLICATIONS
         and (x.is_cpu and x.dtype == torch.float32 and x.dim() == 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.inputs import Adjacency
-from pyg_mer.sparse.backends import backend, on_torch, use_kernel
+from pyg_mer.sparse.backends import traceable_backend, use_kernel
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.features import as_features, without_zeros
 from pyg_mer.sparse.matrix import SparseMatrix
@@ -20,7 +20,7 @@ def dropout(x: Dropped, p: float, training: bool) -> Dropped:
         return x
     if isinstance(x, SparseMatrix):
         return x.with_values(dropout(x.values, p, training))
-    return (on_torch if torch.compiler.is_compiling() else backend(x)).dropout(x, p)
+    return traceable_backend(x).dropout(x, p)
 
 
 class Dropout(torch.nn.Dropout):

@@ -30,7 +30,7 @@ def read_features(x: Adjacency, *, sparsify: bool = False) -> Features:
     """
     features: Features
     if inputs.is_matrix(x):
-        row, col, values = inputs.feature_entries(x)
+        row, col, values = inputs.checked_feature_entries(x)
         shape = inputs.matrix_shape(x)
         features = SparseMatrix.from_entries(row, col, _floats(values), shape).merged()
     else:
@@ -97,7 +97,7 @@ def _as_matrix(x: Adjacency, cache: ContentCache) -> SparseMatrix:
         (*indices, values), layout = inputs.feature_entries(x), "coo"
 
     def build(*_: Tensor) -> Pattern:
-        row, col, _values = inputs.feature_entries(x)
+        row, col, _values = inputs.checked_feature_entries(x)
         return Pattern.from_entries(row, col, shape)
 
     pattern = cache.get("features", indices, (shape, layout), build)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyg_mer.sparse.backends import backend, needs_gradient
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.on_numba.launch import is_batched
 
 
 class Operator:
@@ -46,7 +47,11 @@ class Operator:
 
     def __call__(self, first: Tensor, *rest: Any) -> Any:
         # A compiler traces backward passes on subclasses of Tensor.
-        if torch.compiler.is_compiling() or type(first) not in (Tensor, torch.nn.Parameter):
+        if (
+            torch.compiler.is_compiling()
+            or type(first) not in (Tensor, torch.nn.Parameter)
+            or is_batched(first)
+        ):
             return self.registered(first, *rest)
         watched = needs_gradient(first, *[each for each in rest[:3] if isinstance(each, Tensor)])
         return (self.eager if watched else self.forward)(first, *rest)

@@ -11,7 +11,7 @@ from pyg_mer.limits import check_fits_memory, check_layer_fits
 from pyg_mer.sparse.backends import backend, is_transformed, on_numba
 from pyg_mer.sparse.backends.on_numba.tall import TallProduct
 from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.dense_products import _CONVOLUTION_IS_FASTER, linear
+from pyg_mer.sparse.dense_products import AVX512_GOES_UNUSED, linear
 from pyg_mer.sparse.features import Features, as_features, without_zeros
 from pyg_mer.sparse.unsorted import is_exporting
 
@@ -23,7 +23,7 @@ def dense_projection(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T`, compiled where the weights are few and torch leaves AVX-512 unused."""
     if (
         not torch.compiler.is_compiling()
-        and _CONVOLUTION_IS_FASTER
+        and AVX512_GOES_UNUSED
         and type(x) is Tensor
         and weight.numel() <= _MOST_WEIGHTS
         and x.numel() * weight.size(0) >= _FEWEST_MULTIPLICATIONS

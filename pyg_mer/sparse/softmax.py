@@ -24,7 +24,7 @@ def row_softmax(
         if scores is not None and scores.shape != shape:
             raise ValueError(f"Expected scores of shape {list(shape)}, got {list(scores.shape)}.")
     dtype = precision(source)
-    given = (
+    given: Any = (
         each if each is None else each.to(dtype).contiguous() for each in (target, source, edge)
     )
     structure = pattern.for_operators(needs_gradient(target, source, edge))
@@ -67,8 +67,8 @@ def _softmax_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors
     # For a gradient of this gradient, autograd must see through torch's primitives.
     twice = needs_gradient(grad, saved[0])
-    run, kernel = (_score_gradients, "torch") if twice else (score_gradients, ctx.kernel)
-    *nodes, edges = run(grad, *saved, ctx.slope, kernel)
+    run: Any = _score_gradients if twice else score_gradients
+    *nodes, edges = run(grad, *saved, ctx.slope, "torch" if twice else ctx.kernel)
     return *nodes, edges if ctx.needs_input_grad[2] else None, *[None] * 7
 
 

@@ -319,3 +319,12 @@ PATH = torch.tensor([[0, 1], [1, 2]])
 def test_bad_input_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         GATConv(4, 2, edge_dim=2)(torch.randn(3, 4), *arguments)
+
+
+def test_a_hook_on_the_edge_projection_and_features_of_no_edges():
+    layers, x = twins(4, 2, heads=3, edge_dim=3, add_self_loops=False), randn(12, 4)
+    assert_close(*(conv(x, PATH[:, :0], torch.empty(0)) for conv in layers), **EXACT)
+    for conv in layers:
+        conv.lin_edge.register_forward_hook(lambda _, __, out: out.tanh())
+    index = random_graph("loops")[0]
+    check_agreement(layers, [x], x, index, randn(index.size(1), 3))

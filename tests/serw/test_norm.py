@@ -240,3 +240,10 @@ def test_maximal_walk_is_reversible_far_into_a_tail(kind):
     edges, weights = maximal(index)
     there, back = (weights[(a * 4000 + b).argsort(), 0] for a, b in (edges, edges.flip(0)))
     assert_close(there * back, (there * back).mean().expand_as(there), atol=0, rtol=1e-6)
+
+
+def test_maximal_walk_treats_the_two_bells_of_a_barbell_alike():
+    bell = torch.combinations(torch.arange(20)).t()
+    edges, weights = maximal(to_undirected(torch.cat([bell, path(32) + 19, bell + 50], dim=1)))
+    matrix = dense_adjacency(edges, weights, 70)[0]
+    assert_close(matrix, matrix.flip(0, 1))

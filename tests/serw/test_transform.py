@@ -6,12 +6,13 @@ import torch
 import torch_geometric.transforms as T
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
+from torch_geometric.datasets import KarateClub
 from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge, sort_edge_index
 
 from pyg_mer import PreparedGraph, SERWConv, SERWTransform
 from tests.graphs import dense_adjacency, random_graph
-from tests.serw.oracle import bipartite_matrices, mean_weights, walk_matrices
+from tests.serw.oracle import VARIANTS, bipartite_matrices, mean_weights, walk_matrices
 
 
 def graph(kind="undirected", seed=0, **attributes):
@@ -228,3 +229,17 @@ def test_a_later_change_of_edges_is_cured_by_transforming_last(later, kind, caug
         conv(cured.x, cured.edge_index, edge_serw=cured.edge_serw),
         conv(changed.x, changed.edge_index, changed.edge_weight),
     )
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("by_row", [True, False])
+@pytest.mark.parametrize("move", [Data.coalesce, T.GCNNorm(), T.AddRemainingSelfLoops()])
+def test_edges_that_are_reordered_afterwards_never_give_another_result(variant, by_row, move):
+    data = KarateClub()[0].sort(by_row)
+    conv, moved = SERWConv(34, 2, heads=4, variant=variant), move(SERWTransform(4, variant)(data))
+    if move is Data.coalesce and (by_row or variant == "sym"):
+        out = conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
+        assert_close(out, conv(data.x, data.edge_index))
+    else:
+        with pytest.raises(ValueError, match="on the wrong edges"):
+            conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)

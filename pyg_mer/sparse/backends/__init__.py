@@ -31,7 +31,9 @@ choice = _Choice()
 class use_kernel:
     """A context in which every method of this package runs on the named kernels.
 
-    It holds for the current thread, and for the backward pass of what ran inside it.
+    It holds for the current thread, and for the backward pass of what ran inside it. Activation
+    checkpointing runs the forward pass again, so call `backward` inside the context too, or give
+    the layers their `kernel`.
 
     Args:
         kernel: `"numba"` for the compiled CPU kernels, `"torch"` for torch's own operators on any
@@ -79,6 +81,11 @@ def backend(like: Tensor, kernel: str | None = None) -> Any:
             "the device."
         )
     return found
+
+
+def traceable_backend(like: Tensor) -> Any:
+    """For primitives that bring their own gradient: a compiler sees only through torch's."""
+    return on_torch if torch.compiler.is_compiling() else backend(like)
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:

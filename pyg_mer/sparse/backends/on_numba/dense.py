@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .launch import Fixed, Job, Kernel, Pointer, count_parts, share
+from .launch import Fixed, Job, Kernel, Pointer, count_parts, is_batched, share
 from .memory import empty
 from .vector import full, if_greater, load, store, uniform
 
@@ -39,6 +39,9 @@ class _SeededDropout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        if is_batched(grad):
+            ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
+            return grad * _SeededDropout.apply(ones, *ctx.arguments), None, None
         return _SeededDropout.apply(grad, *ctx.arguments), None, None
 
 

@@ -9,7 +9,7 @@ from pyg_mer.sparse.backends import on_torch
 from pyg_mer.sparse.backends.compressed import Compressed
 from pyg_mer.sparse.backends.on_torch.scores import head_dots_gradients
 
-from .launch import Job, Kernel, Pointer, count_parts, share, share_rows
+from .launch import Job, Kernel, Pointer, count_parts, is_batched, share, share_rows
 from .memory import empty
 from .tiles import tiling
 from .vector import full, given, load, repeat, skip_lanes, store, sum_groups
@@ -80,7 +80,7 @@ class _HeadDots(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         x, first, second = ctx.saved_tensors
-        if torch.is_grad_enabled():  # For a gradient of this gradient.
+        if torch.is_grad_enabled() or any(map(is_batched, grads)):  # torch must see the formula.
             return head_dots_gradients(x, first, second, *grads)
         parts, tiles = count_parts(x.numel() // 4), tiling(*first.shape[1:], x.itemsize)
         out, sums = empty(x.shape, x.dtype), empty((parts, 2, *first.shape), x.dtype)

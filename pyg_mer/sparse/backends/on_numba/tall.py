@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .launch import Fixed, Job, Kernel, Pointer, count_parts, share
+from .launch import Fixed, Job, Kernel, Pointer, count_parts, is_batched, share
 from .memory import empty
 from .vector import full, load, store
 
@@ -56,7 +56,7 @@ def _tiles(
 def _multiply(left: Tensor, right: Tensor, transposed: bool) -> Tensor:
     inner, width = right.shape
     rows = left.size(int(transposed))
-    if width % LANES or rows < ROWS:
+    if width % LANES or rows < ROWS or is_batched(left) or is_batched(right):
         return (left.t() if transposed else left) @ right
     lanes = Fixed(next(size for size in (64, 48, 32, 16) if width % size == 0))
     parts = min(
@@ -83,7 +83,7 @@ class TallProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         left, right = ctx.saved_tensors
-        multiply = TallProduct.apply if torch.is_grad_enabled() else _multiply
+        multiply: Any = TallProduct.apply if torch.is_grad_enabled() else _multiply
         factors = (right, grad.t()) if ctx.transposed else (grad, right.t())
         return (
             multiply(*factors, False) if ctx.needs_input_grad[0] else None,

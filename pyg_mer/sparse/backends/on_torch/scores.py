@@ -19,7 +19,7 @@ def head_dots_gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     split, grads = x.unflatten(1, first.shape[1:]), (first_grad[..., None], second_grad[..., None])
     one, other = ((split * grad).sum(0, keepdim=True) for grad in grads)
-    return (grads[0] * first + grads[1] * second).flatten(1), one, other
+    return (grads[0] * first + grads[1] * second).reshape(x.shape), one, other
 
 
 def with_loop_features(
