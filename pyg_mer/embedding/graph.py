@@ -12,7 +12,7 @@ from pyg_mer.checks import check_count, check_same_device
 from pyg_mer.embedding.attributes import as_sparse, column_sums, is_bag
 from pyg_mer.graph.undirected import undirected_adjacency
 from pyg_mer.inputs import Adjacency, Edges
-from pyg_mer.limits import check_fits_memory
+from pyg_mer.limits import MAX_INDEX, check_fits_memory
 from pyg_mer.sparse import Features, SparseMatrix, read_features
 from pyg_mer.sparse.backends import backend
 
@@ -40,7 +40,9 @@ class InputGraph:
 
     def adjacency_in(self, unit: Tensor, dtype: torch.dtype) -> SparseMatrix:
         given = self.given_adjacency
-        return given.with_values((given.values / unit.to(given.device)).to(dtype))
+        values = (given.values / unit.to(given.device)).to(dtype)
+        # A Gaussian kernel gives outliers weights so faint that volume / degree would overflow.
+        return given.with_values(values.clamp_(min=torch.finfo(dtype).tiny * 2 * MAX_INDEX))
 
     @cached_property
     def frequency(self) -> Tensor:

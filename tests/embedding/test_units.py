@@ -89,3 +89,21 @@ def test_a_constant_column_changes_nothing(embed):
     x, edge_index = torch.randn(150, 4).double(), planted_graph().edge_index
     first, second = (torch.cat([x, x.new_full((150, 1), value)], 1) for value in (0.1, 3e7))
     assert_alike(embed(first, edge_index), embed(second, edge_index))
+
+
+@pytest.mark.parametrize("faint", [1e-37, 1e-42])
+@pytest.mark.parametrize("words", [True, False])
+@pytest.mark.parametrize("make", [LowRankEmbedding, EmbeddingPropagation])
+def test_an_outlier_under_a_gaussian_kernel_keeps_its_neighbours(make, words, faint, device):
+    data = planted_graph().to(device)
+    x, is_faint = data.x if words else None, (data.edge_index == 5).any(0)
+    sizes = (16,) if make is LowRankEmbedding else (150, 40 * words, 16)
+    options = {} if make is LowRankEmbedding else {"epochs": 3}
+
+    def embed(weight):
+        graph = x, data.edge_index, torch.where(is_faint, weight, 1.0)
+        return make(*sizes, seed=0).fit(*graph, **options)(*graph)
+
+    out, expected = embed(faint), embed(1e-28)
+    assert out.isfinite().all()
+    assert_close(out, expected, atol=0.05, rtol=0)
