@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.data.storage import N_KEYS
 
 from pyg_mer import inputs
 from pyg_mer.checks import check_count, check_same_device
@@ -72,8 +73,7 @@ def read_graph(
     if isinstance(x, Data):
         if edge_index is not None or edge_weight is not None:
             raise TypeError("A Data object brings its own edges. Pass it without 'edge_index'.")
-        if num_nodes is None and "num_nodes" in x:
-            num_nodes = x.num_nodes
+        num_nodes = stated_nodes(x) if num_nodes is None else num_nodes
         x, edge_index, edge_weight = _parts(x, device)
     if edge_index is None:
         raise TypeError("'edge_index' is missing. Pass it with 'x', or pass a Data object alone.")
@@ -95,6 +95,12 @@ def read_graph(
     edges = inputs.read_edges(edge_index, edge_weight, x.size(0))
     check_same_device("x", inputs.device_of(x), "edge_index", edges.edge_index.device)
     return InputGraph(_read_attributes(x), edges)
+
+
+def stated_nodes(data: Data) -> int | None:
+    """The size of the graph, if something other than `x` and the edges shows it, such as `pos`."""
+    is_stated = "num_nodes" in data or (data.x is None and not N_KEYS.isdisjoint(data.keys()))
+    return data.num_nodes if is_stated else None
 
 
 def _parts(data: Data, device: torch.device | None) -> list[Any]:

@@ -52,6 +52,15 @@ def test_data_and_tensors_agree(make, data):
         model(data, data.edge_index)
 
 
+def test_positions_show_the_trailing_isolated_nodes_of_a_graph_without_attributes():
+    data = Data(edge_index=planted_graph().edge_index, pos=torch.rand(153, 2))
+    assert len(LowRankEmbedding(8).fit(data)(data)) == 153
+    model = EmbeddingPropagation(150, embedding_dim=8).fit(None, data.edge_index, epochs=1)
+    assert len(model(data)) == 153
+    with pytest.raises(ValueError, match="has 153 nodes"):
+        model.fit(data)
+
+
 @both_models
 def test_a_seed_decides_and_leaves_the_global_generator_alone(make):
     data = planted_graph()

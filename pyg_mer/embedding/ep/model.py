@@ -26,7 +26,7 @@ from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.ep.reconstruction import Reconstruction
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
-from pyg_mer.embedding.graph import InputGraph, read_graph
+from pyg_mer.embedding.graph import InputGraph, read_graph, stated_nodes
 from pyg_mer.embedding.progress import progress_bar
 from pyg_mer.embedding.seeds import check_seed, seeded_generator
 from pyg_mer.embedding.sources import single
@@ -321,7 +321,7 @@ class EmbeddingPropagation(FittedModule):
     def _training_graph(
         self, x: Any, edge_index: Adjacency | None, edge_weight: Tensor | None
     ) -> InputGraph:
-        if isinstance(x, Data) and "num_nodes" in x and x.num_nodes != self.num_nodes:
+        if isinstance(x, Data) and stated_nodes(x) not in (None, self.num_nodes):
             raise ValueError(
                 f"The graph has {x.num_nodes} nodes but 'num_nodes' is {self.num_nodes}. "
                 "Make a model for this graph."
