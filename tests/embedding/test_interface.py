@@ -196,6 +196,18 @@ def test_an_interrupted_fit_changes_nothing(make, owner, step, calls, data, monk
         assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_failed_first_fit_leaves_no_trace_in_the_map_after_an_encoder(dtype, data):
+    encoders = {"first": torch.nn.Identity(), "second": torch.nn.Unflatten(1, (2, 2))}
+    failed, fresh = (propagation(seed=0, encoders=encoders).to(dtype) for _ in range(2))
+    with pytest.raises(RuntimeError, match="unflatten"):
+        failed.fit(data, inputs={"first": data.x[:, :4], "second": data.x})
+    inputs = {"first": data.x, "second": data.x[:, :4]}
+    for model in failed, fresh:
+        model.fit(data, inputs=inputs, epochs=2)
+    assert_close(failed.state_dict(), fresh.state_dict())
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_trains_as_full_precision_does(dtype, data):
     encoders, inputs = {"words": torch.nn.Linear(40, 8)}, {"words": data.x}

@@ -36,6 +36,11 @@ class Encoder(torch.nn.Module):
         if not is_lazy(self.linear.weight):
             glorot(self.linear.weight, seeded_generator(self.seed))
 
+    def forget_width(self) -> None:
+        """Makes the linear map lazy again."""
+        lazy = Linear(-1, self.linear.out_channels, bias=False).train(self.linear.training)
+        self.linear = lazy.to(self.linear.weight.device, self.linear.weight.dtype)
+
     def train(self, mode: bool = True) -> Self:
         """A frozen module stays in evaluation mode, or its running statistics would move."""
         super().train(mode)

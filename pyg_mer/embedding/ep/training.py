@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from tqdm.auto import tqdm
 
+from pyg_mer.embedding.ep.embedders import Encoder
 from pyg_mer.embedding.ep.sampler import Sampler
 
 
@@ -73,10 +74,14 @@ def restored_on_failure(model: torch.nn.Module, device: torch.device) -> Iterato
         for name, value in (*model.named_parameters(), *model.named_buffers())
         if not is_lazy(value)
     }
+    lazy = [m for m in model.modules() if isinstance(m, Encoder) and is_lazy(m.linear.weight)]
     try:
         yield
     except BaseException:
         model.zero_grad()
+        for encoder in lazy:
+            if not is_lazy(encoder.linear.weight):
+                encoder.forget_width()
         model.to(device)
         for name, value in (*model.named_parameters(), *model.named_buffers()):
             if name in saved:
