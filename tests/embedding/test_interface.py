@@ -52,6 +52,15 @@ def test_data_and_tensors_agree(make, data):
         model(data, data.edge_index)
 
 
+def test_positions_show_the_trailing_isolated_nodes_of_a_graph_without_attributes():
+    data = Data(edge_index=planted_graph().edge_index, pos=torch.rand(153, 2))
+    assert len(LowRankEmbedding(8).fit(data)(data)) == 153
+    model = EmbeddingPropagation(150, embedding_dim=8).fit(None, data.edge_index, epochs=1)
+    assert len(model(data)) == 153
+    with pytest.raises(ValueError, match="has 153 nodes"):
+        model.fit(data)
+
+
 @both_models
 def test_a_seed_decides_and_leaves_the_global_generator_alone(make):
     data = planted_graph()
@@ -185,6 +194,18 @@ def test_an_interrupted_fit_changes_nothing(make, owner, step, calls, data, monk
         with pytest.raises(KeyboardInterrupt):
             model.fit(data.x, data.edge_index, torch.rand_like(data.edge_index[0].float()))
         assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_failed_first_fit_leaves_no_trace_in_the_map_after_an_encoder(dtype, data):
+    encoders = {"first": torch.nn.Identity(), "second": torch.nn.Unflatten(1, (2, 2))}
+    failed, fresh = (propagation(seed=0, encoders=encoders).to(dtype) for _ in range(2))
+    with pytest.raises(RuntimeError, match="unflatten"):
+        failed.fit(data, inputs={"first": data.x[:, :4], "second": data.x})
+    inputs = {"first": data.x, "second": data.x[:, :4]}
+    for model in failed, fresh:
+        model.fit(data, inputs=inputs, epochs=2)
+    assert_close(failed.state_dict(), fresh.state_dict())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
