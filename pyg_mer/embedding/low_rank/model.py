@@ -207,7 +207,8 @@ class LowRankEmbedding(FittedModule):
         if len(gram) == 0:
             warnings.warn(
                 "The rows of 'x' are all alike, or are words that differ only in their total. Pass "
-                "None as 'x' to embed the links, or attributes='measured' to keep the totals.",
+                "attributes='measured' to keep the totals, add a column such as the degree, or for "
+                "a single graph pass None as 'x' to embed its links.",
                 stacklevel=4,
             )
         found = units._asdict() | {"is_used": is_used, "mean": mean}
