@@ -15,7 +15,7 @@ GROUPS = {
     "pyg_mer.embedding": "Embeddings",
     "pyg_mer.sparse": "Kernels",
 }
-NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier"], key=str.lower)
+NAMES = sorted([*pyg_mer.__all__, "ImbalancedLabelClassifier", "LabelledKFold"], key=str.lower)
 SKIPPED = {"reset_parameters", "extra_repr", "propagate", "edge_updater"}
 
 

@@ -189,7 +189,9 @@ def prefetch(builder: IRBuilder, pointer: Value, offset: Value, lanes: int) -> N
     """Asks for what `load` would read. No address is an error."""
     start = builder.bitcast(builder.gep(pointer, [offset]), ir.IntType(8).as_pointer())
     size = lanes * {I16: 2, I32: 4, FLOAT: 4}.get(pointer.type.pointee, 8)
-    for byte in range(0, size, CACHE_LINE):
+    # Rows of other sizes start anywhere in a line, and may end in one more.
+    straddles = CACHE_LINE % size and size % CACHE_LINE
+    for byte in [*range(0, size, CACHE_LINE), *([size - 1] if straddles else [])]:
         line = builder.gep(start, [I32(byte)])
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
