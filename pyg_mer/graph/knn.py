@@ -10,7 +10,8 @@ from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import check_choice, check_count, check_positive
 from pyg_mer.graph.distinct import distinct_rows
-from pyg_mer.graph.neighbors import METRICS, KnownDistances, NeighborIndex, Neighbors
+from pyg_mer.graph.known_distances import KnownDistances
+from pyg_mer.graph.neighbors import METRICS, NeighborIndex, Neighbors
 from pyg_mer.graph.undirected import undirected_adjacency
 from pyg_mer.inputs import Edges
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
@@ -54,12 +55,12 @@ class NeighborGraph:
     ) -> None:
         self.size, self.k, self.bandwidth = x.shape[0], k, bandwidth
         _check_neighbors_fit(self.size, k, k_name, x.device)
-        nodes = torch.arange(self.size, device=x.device)
         self.index: NeighborIndex | KnownDistances
         if metric == "precomputed":
             assert isinstance(x, SparseMatrix)
-            self.index, self.first, place = KnownDistances(x), nodes, nodes
-            usable = torch.ones_like(nodes)
+            self.index = KnownDistances(x)
+            self.first, place = self.index.first, self.index.place
+            usable = torch.ones_like(self.first)
         else:
             distinct, self.first, place = distinct_rows(x)
             self.index = NeighborIndex(distinct, metric, approximate)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import scipy.spatial
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_mer.graph.approximate import ClusterIndex
 from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power, read_features
@@ -139,26 +138,3 @@ class NeighborIndex:
             for number, (values, square) in enumerate(tiles):
                 keep_nearest((values @ columns).add_(square[:, None]), number * side, *best)
         return distance, ids
-
-
-class KnownDistances:
-    """Stands in for a `NeighborIndex` where the distances to some neighbours are given."""
-
-    def __init__(self, distances: SparseMatrix) -> None:
-        self.distances, self.size, self.device = distances, distances.shape[0], distances.device
-
-    def search(self, x: Features, k: int) -> Neighbors:
-        """`x` holds the distances from new points to indexed ones. A stored 0 is a distance."""
-        assert isinstance(x, SparseMatrix)
-        (ptr, col, _), row = x.pattern.by_row, x.pattern.row
-        order = x.values.argsort(stable=True)
-        order = order[row[order].argsort(stable=True)]
-        place = ptr[:-1, None] + torch.arange(k, device=self.device)
-        place = place.where(place < ptr[1:, None], len(col))
-        square = pad(x.values[order].double().square(), (0, 1), value=torch.inf)
-        return Neighbors(square[place], pad(col[order].long(), (0, 1))[place])
-
-    def search_others(self, k: int) -> Neighbors:
-        pattern = self.distances.pattern
-        others = self.distances.values.masked_fill(pattern.row == pattern.col, torch.inf)
-        return self.search(self.distances.with_values(others), k)

@@ -46,6 +46,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         metric: `"euclidean"`, `"cosine"`, or `"precomputed"` if `X` holds distances, in the shapes
             above. A sparse `X` need hold only those to near samples, as scikit-learn's
             `KNeighborsTransformer` and scanpy give them. The nearest `n_neighbors` are used.
+            Samples at distance 0 count as one.
         bandwidth: `"auto"`, a Gaussian bandwidth, or `None` for an unweighted graph.
         approximate: As in `knn_affinity`.
         gamma: As in `ImbalancedLabelPropagation`. It is not the kernel width of `LabelSpreading`.
@@ -129,6 +130,9 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self._device, self._pairwise = torch.device(self.device), self._is_pairwise()
         of_distances = self.affinity == "knn" and self.metric == "precomputed"
         self._kept_distances = (self.n_neighbors + 1) * of_distances
+        self._repeated = np.zeros(samples.shape[0], dtype=bool)
+        if of_distances and not scipy.sparse.issparse(samples):
+            self._repeated = np.tril(samples == 0, -1).any(1)
         self._sparse = self._pairwise or scipy.sparse.issparse(samples)
         self._graph: NeighborGraph | None = None
         x = self._read(samples)
@@ -212,7 +216,9 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         if self._pairwise:
             check_non_negative(samples, "a precomputed 'X'")
         if self._kept_distances and not given_sparse:  # Its zeros are distances too.
-            nearest = np.argsort(samples, axis=1, kind="stable")[:, : self._kept_distances]
+            distinct = np.flatnonzero(~self._repeated)
+            order = np.argsort(samples[:, distinct], axis=1, kind="stable")
+            nearest = distinct[order[:, : self._kept_distances]]
             rows = np.arange(len(samples)).repeat(nearest.shape[1]), nearest.ravel()
             samples = scipy.sparse.coo_array((samples[rows], rows), samples.shape)
         matrix = scipy.sparse.coo_array(samples)

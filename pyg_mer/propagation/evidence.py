@@ -15,9 +15,10 @@ def overall_shares(problem: Problem, balanced: bool) -> Shares:
     return Shares.from_counts(whole, problem.counts.sum(0, keepdim=True), balanced)
 
 
-def graph_evidence(probabilities: Tensor) -> Tensor:
-    """Logits that cannot rule a class out."""
-    return (probabilities + 0.01).log_()
+def graph_evidence(probabilities: Tensor, problem: Problem) -> Tensor:
+    """Logits that cannot rule a class out, and are neutral on one with no label in a component."""
+    has_label = problem.graph.components.spread(problem.counts > 0)
+    return probabilities.where(has_label, 1 / probabilities.size(2)).add_(0.01).log_()
 
 
 def standardised(scores: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: T
     # they still vary as smoothly along the edges as the graph's own answer.
     ratio = (smoothness(softmax(2 * first), walk) / smoothness(graph, walk)).nan_to_num_(1)
     trust = torch.maximum(on_labels.skill(targets) / FULL_SKILL, ratio).clamp_(max=1) ** 3
-    evidence = graph_evidence(graph)
+    evidence = graph_evidence(graph, problem)
 
     def combined(features: Tensor, graph_weight: float) -> Tensor:
         weight = (2 * graph_weight / shares.labels_a_class).mul_(trust).add_(1 - trust)

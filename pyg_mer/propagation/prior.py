@@ -37,9 +37,9 @@ def read_prior(prior: Tensor, labels: Labels) -> Tensor:
     prior = prior.to_dense().to(labels.rows.dtype)
     valid = ((prior >= 0) & (prior <= 1)).all()
     if not (valid if labels.multilabel else valid & ((prior.sum(1) - 1).abs() < 0.02).all()):
-        needs = "lie between 0 and 1" if labels.multilabel else "be rows that sum to 1"
+        needs = "lie between 0 and 1" if labels.multilabel else "form rows that sum to 1"
         raise ValueError(
-            f"'prior' must hold probabilities, which {needs}. Apply "
+            f"'prior' holds probabilities, so its values must {needs}. Apply "
             f"{'sigmoid' if labels.multilabel else 'softmax'} to logits, and remove any NaN."
         )
     return torch.stack([1 - prior, prior], dim=2) if labels.multilabel else prior[:, None]
@@ -60,7 +60,9 @@ def prior_logits(prior: Tensor, balanced: bool, problem: Problem, graph: Tensor)
     for _ in range(STEPS):
         smoothed = (walk @ smoothed).lerp_(beliefs, 1 - MOST_SMOOTHING * gain)
     logits = (smoothed + 1e-3).log_().mul_(SMOOTHED)
-    logits.addcmul_(graph_evidence(graph), 2 * GRAPH * gain / shares.labels_a_class)
+    logits.addcmul_(graph_evidence(graph, problem), 2 * GRAPH * gain / shares.labels_a_class)
     corrected = softmax(shares.shifted(logits).div_(SMOOTHED / 2))
-    mixed = prior.lerp(corrected, (agreement / TELLING_EDGES).clamp_(max=1))
+    # A node keeps its prior as far as that is sure of it, and the edges bear the prior out.
+    kept = prior.square().sum(2, keepdim=True).mul_(agreement)
+    mixed = prior.lerp(corrected, (1 - kept).mul_((agreement / TELLING_EDGES).clamp_(max=1)))
     return mixed.clamp_(min=torch.finfo(mixed.dtype).tiny).log_()

@@ -56,7 +56,7 @@ class KNNAffinity(BaseTransform):
                 "Call knn_affinity on the features that you mean."
             )
         if isinstance(data, Batch):
-            return Batch.from_data_list([self(graph) for graph in data.to_data_list()])
+            return self._of_batch(data)
         if self.attr not in data:
             raise ValueError(
                 f"'attr' is {self.attr!r}, but the data has only {sorted(data.keys())}. "
@@ -69,12 +69,26 @@ class KNNAffinity(BaseTransform):
             bandwidth=self.bandwidth,
             approximate=self.approximate,
         )
+        self._remove_old_edges(data)
+        data.edge_index, data.edge_weight = edges
+        return data
+
+    def _of_batch(self, batch: Batch) -> Batch:
+        graphs = batch.to_data_list()
+        # Attributes that were set after batching belong to no one graph.
+        added = set(batch.keys()) - set(graphs[0].keys()) - {"edge_index", "edge_weight"}
+        if self.attr in added:
+            for number, graph in enumerate(graphs):
+                graph[self.attr] = batch[self.attr][batch.ptr[number] : batch.ptr[number + 1]]
+        result = Batch.from_data_list([self(graph) for graph in graphs])
+        self._remove_old_edges(batch)
+        return result.update({key: batch[key] for key in added if key in batch})
+
+    def _remove_old_edges(self, data: Data) -> None:
         # By length alone, a node's or the graph's own tensor can pass for an edge attribute.
         old = [key for key in copy.copy(data).edge_attrs() if "edge" in key.split("_")]
         for key in {key for key in old if "edge_label" not in key} - {self.attr} | {"adj_t"}:
             del data[key]
-        data.edge_index, data.edge_weight = edges
-        return data
 
     def __repr__(self) -> str:
         return (

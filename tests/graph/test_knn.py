@@ -197,6 +197,15 @@ def test_transform_keeps_the_graphs_of_a_batch_apart():
     assert out.num_edges == 24 and torch.equal(*out.batch[out.edge_index])
 
 
+def test_transform_reads_and_keeps_what_was_added_to_a_batch():
+    graph = Data(x=torch.randn(4, 2), edge_index=torch.tensor([[0], [1]]))
+    batch = Batch.from_data_list([graph] * 2)
+    batch.update({"pos": torch.randn(8, 2), "score": torch.rand(8), "edge_cost": torch.rand(2)})
+    out = KNNAffinity(1, attr="pos")(batch)
+    assert torch.equal(out[1].edge_index, knn_affinity(batch.pos[4:], 1)[0])
+    assert torch.equal(out.score, batch.score) and "edge_cost" not in out and "edge_cost" in batch
+
+
 def test_transform_refuses_data_without_features():
     with pytest.raises(ValueError, match="'attr' is 'x'"):
         KNNAffinity()(Data(pos=torch.randn(4, 2)))

@@ -178,6 +178,19 @@ def test_precomputed_distances_give_the_results_of_the_features(form, device):
     np.testing.assert_allclose(model.predict_proba(queries), expected.predict_proba(new), atol=1e-6)
 
 
+@pytest.mark.parametrize("dense", [True, False])
+def test_precomputed_distances_count_repeated_rows_once(dense):
+    x, y, new = np.repeat(X, 10, axis=0), np.repeat(Y, 10), X[:9] + 0.3
+    transformer = KNeighborsTransformer(n_neighbors=100, algorithm="kd_tree")
+    known, queries = transformer.fit_transform(x), transformer.transform(new)
+    if dense:
+        known, queries = cdist(x, x), cdist(new, x)
+    expected = ImbalancedLabelClassifier(8, tol=1e-10).fit(x, y)
+    model = ImbalancedLabelClassifier(8, metric="precomputed", tol=1e-10).fit(known, y)
+    np.testing.assert_allclose(model.ranking_, expected.ranking_, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(queries), expected.predict_proba(new), atol=1e-6)
+
+
 def test_a_stored_zero_is_a_distance_and_an_empty_row_has_no_neighbour():
     distances = scipy.sparse.csr_array(([0.0, 2.0], ([1, 3], [0, 2])), shape=(5, 5))
     with pytest.warns(UserWarning, match="No label reaches 1 samples"):

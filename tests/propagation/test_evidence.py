@@ -96,8 +96,9 @@ def test_a_prior_equals_its_dense_formula(device, kernel):
     for _ in range(8):
         smoothed = dense.held(beliefs).lerp(dense.walk @ smoothed, 0.9 * gain)
     logits = dense.shifted(3 * (smoothed + 1e-3).log() + 2 * gain * dense.evidence)
+    expected = (logits / 1.5).softmax(1).lerp(prior, agreement * prior.square().sum(1, True))
     *given, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
-    assert_close(dense.model(*given, prior=prior), dense.held((logits / 1.5).softmax(1)), 1e-7)
+    assert_close(dense.model(*given, prior=prior), dense.held(expected), 1e-7)
 
 
 def test_features_lift_a_poor_graph_and_noise_does_not_spoil_a_good_one():
@@ -111,6 +112,15 @@ def test_features_classify_nodes_that_no_label_reaches():
     y, index, x = communities(signal=2.0)
     result = MODEL.solve(y, index[:, :0], NODES, x=x)
     assert accuracy(result.probabilities, y) > 0.9 and result.reached.sum() == len(NODES)
+
+
+@pytest.mark.parametrize("name", ["x", "prior"])
+def test_a_class_is_found_in_a_component_where_it_has_no_label(name):
+    y, index, x = communities(signal=3.0)
+    y, x = torch.cat([y, y[-1:]]), torch.cat([x, x[-1:]])  # Its one label is on an isolated node.
+    evidence = {"x": x, "prior": x[:, :3].softmax(1)}[name]
+    found = MODEL(y, index, torch.tensor([0, 1, 90, 91, 180]), **{name: evidence})
+    assert accuracy(found[y == 2], y[y == 2]) > 0.8
 
 
 def test_sparse_features_equal_dense_ones():
@@ -131,6 +141,13 @@ def test_a_prior_is_improved_by_a_good_graph_and_kept_on_a_useless_one():
     assert accuracy(MODEL(y, index, NODES, prior=prior), y) > accuracy(prior, y) + 0.15
     across = index[:, :0].new_tensor([[*range(90)], [*range(90, 180)]])
     assert_close(MODEL(y, across, NODES, prior=prior)[rest], prior[rest], 1e-6)
+
+
+def test_a_sure_and_right_prior_survives_a_poorer_graph():
+    y, index, _ = communities(links=2, stray=0.3)
+    nodes = torch.tensor([0, 1, 90, 91, 140, 141])
+    assert accuracy(MODEL(y, index, nodes), y) < 0.85
+    assert accuracy(MODEL(y, index, nodes, prior=(8 * indicator(y)).softmax(1).float()), y) > 0.99
 
 
 def test_a_prior_can_predict_a_class_without_a_label():

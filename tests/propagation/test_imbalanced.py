@@ -182,6 +182,16 @@ def test_automatic_gamma_rescues_imbalanced_circles():
     assert result.predictions[y == 1].float().mean() > 0.8
 
 
+@pytest.mark.xfail(strict=True, reason="About 88%: the rare class spreads too far in the noise.")
+def test_automatic_gamma_rescues_noisy_unweighted_circles():
+    x, y = circles(noise=0.15)
+    index, weight = knn_affinity(x, 20, bandwidth=None)
+    mask = torch.cat([torch.arange(19), torch.tensor([600])])
+    result = ImbalancedLabelPropagation().solve(y, index, mask, weight)
+    auto, fixed = ((r.predictions == y).float().mean() for r in (result, result.with_gamma(0.2)))
+    assert auto > 0.9 and auto > fixed + 0.2
+
+
 def test_running_out_of_steps_warns():
     with pytest.warns(RuntimeWarning, match="did not converge.*after 2 iterations"):
         result = ImbalancedLabelPropagation(max_iter=2).solve(some_labels(), path(12))
