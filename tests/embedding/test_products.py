@@ -15,7 +15,7 @@ from tests.embedding.rounding import medium_precision
 @pytest.mark.parametrize("precision", [nullcontext, medium_precision])
 @pytest.mark.parametrize("convolves", [False, True])
 def test_products_keep_float32_precision(convolves, precision, device, monkeypatch):
-    monkeypatch.setattr(dense_products, "_CONVOLUTION_IS_FASTER", convolves)
+    monkeypatch.setattr(dense_products, "AVX512_GOES_UNUSED", convolves)
     monkeypatch.setattr(dense_products, "_FEWEST_MULTIPLICATIONS", 0)
     monkeypatch.setattr(dense_products, "_BLOCK_ROWS", 200)
     left, right, small = torch.randn(500, 70), torch.randn(500, 33), torch.randn(70, 45)
