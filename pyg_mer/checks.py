@@ -41,8 +41,36 @@ def check_is_tensor(name: str, values: object) -> None:
     if not isinstance(values, Tensor):
         raise TypeError(
             f"'{name}' must be a tensor, but is a {type(values).__name__}. "
-            "Convert it with torch.as_tensor."
+            f"{conversion(name, type(values))}"
         )
+
+
+def conversion(name: str, kind: type) -> str:
+    """How to turn a value of this type into the argument `name`."""
+    libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "networkx" in libraries:
+        return (
+            "Convert it with torch_geometric.utils.from_networkx(graph), which numbers the nodes "
+            "in the order of graph.nodes, and pass the result's attributes."
+        )
+    if "torch_geometric" in libraries:
+        return f"Pass its attributes, such as data.{name}."
+    if name != "edge_index":
+        if "pandas" in libraries:
+            return (
+                f"Convert numbers with torch.tensor({name}.to_numpy()), and names with "
+                f"torch.tensor(pandas.factorize({name})[0])."
+            )
+        dense = ".toarray()" * ("scipy" in libraries)
+        return f"Convert numbers with torch.tensor({name}{dense})."
+    if "scipy" in libraries:
+        return "Convert it with torch_geometric.utils.from_scipy_sparse_matrix."
+    if "pandas" in libraries:
+        return (
+            "Number the nodes of its two columns of ends with ids, names = pandas.factorize("
+            "ends.to_numpy().ravel()), and pass torch.tensor(ids).view(-1, 2).t()."
+        )
+    return "Convert two rows of node numbers with torch.tensor(edge_index)."
 
 
 def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:

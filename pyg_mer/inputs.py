@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
@@ -21,6 +23,50 @@ class Edges(NamedTuple):
     edge_index: Tensor
     edge_weight: Tensor | None
     num_nodes: int
+
+
+def as_tensor(name: str, value: Any) -> Any:
+    """A NumPy array or SciPy sparse matrix as a tensor, which may share the caller's memory."""
+    if scipy.sparse.issparse(value):
+        if value.ndim != 2:
+            return as_tensor(name, value.toarray())
+        matrix = scipy.sparse.csr_array(value, copy=True)
+        matrix.sum_duplicates()
+        parts = (as_tensor(name, part) for part in (matrix.indptr, matrix.indices, matrix.data))
+        return torch.sparse_csr_tensor(*parts, matrix.shape, check_invariants=False)
+    if isinstance(value, np.ndarray):
+        return _from_numpy(name, value)
+    if value is not None and not is_matrix(value):
+        check_is_tensor(name, value)
+    return value
+
+
+def _from_numpy(name: str, array: np.ndarray) -> Tensor:
+    if np.ma.is_masked(array):
+        raise TypeError(
+            f"'{name}' is a masked array, whose hidden values would be read. Replace them with "
+            f"{name}.filled(value): -1 marks a missing label."
+        )
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"'{name}' must hold real numbers, but holds {array.dtype}. Convert numbers with "
+            f"{name}.astype(float), and names with pandas.factorize({name}.ravel())[0]."
+            f"reshape({name}.shape)."
+        )
+    # torch computes little on wide unsigned types, and takes no other byte order or long double.
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    dtype = "i8" if kind == "u" and size > 1 else f"{kind}{min(size, 8)}"
+    array = np.require(array, dtype, ["C", "W", "A", "E"])
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
+def as_graph(edge_index: Any, edge_weight: Any = None) -> tuple[Adjacency, Tensor | None]:
+    """`as_tensor` for a graph. In SciPy's matrices rows are sources, and in PyG's targets."""
+    if scipy.sparse.issparse(edge_index):
+        edge_index = edge_index.T
+    elif isinstance(edge_index, np.ndarray) and edge_index.dtype.kind in "iu":
+        edge_index = edge_index.astype(np.int64, copy=False)
+    return as_tensor("edge_index", edge_index), as_tensor("edge_weight", edge_weight)
 
 
 def is_matrix(value: object) -> bool:
@@ -75,13 +121,17 @@ def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, T
     if edge_index.dim() != 2 or edge_index.size(0) != 2:
         raise ValueError(
             f"'edge_index' must have shape [2, num_edges], but has {list(edge_index.shape)}. "
-            "Transpose a list of pairs, or call to_sparse() on a dense adjacency matrix."
+            "Transpose a list of pairs. Convert a dense adjacency matrix with "
+            "torch.as_tensor(matrix).t().to_sparse()."
         )
     if edge_index.dtype not in (torch.int32, torch.int64):
         raise TypeError(
-            f"'edge_index' must be int64 or int32, but is {edge_index.dtype}. Call long() on it."
+            f"'edge_index' must be int64 or int32, but is {edge_index.dtype}. "
+            "Convert it with torch.as_tensor(edge_index).long()."
         )
     if edge_weight is not None:
+        if isinstance(edge_weight, Tensor) and edge_weight.shape[1:] == (1,):
+            edge_weight = edge_weight[:, 0]
         check_per_edge("edge_weight", edge_weight, edge_index, dims=1)
     return edge_index, edge_weight
 
@@ -184,6 +234,7 @@ def read_edges(
     edge_index: Adjacency, edge_weight: Tensor | None = None, num_nodes: int | None = None
 ) -> Edges:
     """Reads a graph on one set of nodes, with one finite, non-negative weight per edge or none."""
+    edge_index, edge_weight = as_graph(edge_index, edge_weight)
     index, weight = unpack(edge_index, edge_weight)
     num_nodes = count_nodes(edge_index, num_nodes)
     check_fits_index(num_nodes, index.size(1))

@@ -1,10 +1,18 @@
+import re
+
+import networkx
+import numpy as np
+import pandas
 import pytest
+import scipy.sparse
 import torch
 from torch.testing import assert_close
-from torch_geometric.utils import sort_edge_index
+from torch_geometric.data import Data
+from torch_geometric.utils import from_networkx, sort_edge_index
 
+from pyg_mer import SERWConv, SERWTransform
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import read_edges
+from pyg_mer.inputs import as_tensor, read_edges
 from pyg_mer.sparse import read_features
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 
@@ -35,7 +43,7 @@ def test_node_count_comes_from_the_format(name):
         ((PATH.tolist(),), TypeError, "is a list"),
         ((torch.zeros(3, 2, dtype=torch.long),), ValueError, r"\[2, num_edges\]"),
         ((PATH, torch.ones(3)), ValueError, "3 rows but 'edge_index' has 2 edges"),
-        ((PATH, torch.ones(2, 1)), ValueError, r"\[num_edges\]"),
+        ((PATH, torch.ones(2, 2)), ValueError, r"\[num_edges\]"),
         ((PATH, torch.ones(2, device="meta")), ValueError, "one device"),
         ((PATH, torch.tensor([1, -2.0])), ValueError, "holds -2"),
         ((PATH, torch.tensor([1, torch.nan])), ValueError, "holds nan"),
@@ -86,3 +94,71 @@ def test_features(layout, device):
     assert_close(read_features(convert(x)) @ torch.eye(4, device=device), x.float())
     with pytest.raises(ValueError, match="NaN or infinite"):
         read_features(convert(x / 0))
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "lil", "dok", "dia", "bsr"])
+@pytest.mark.parametrize("kind", [scipy.sparse.coo_array, scipy.sparse.coo_matrix])
+def test_the_rows_of_a_scipy_graph_are_its_sources(kind, layout):
+    index, weight = torch.tensor([[0, 0, 3, 1], [1, 1, 0, 1]]), torch.rand(4).double()
+    matrix = kind((weight.numpy(), tuple(index.numpy())), shape=(5, 5)).asformat(layout)
+    assert_close(dense_adjacency(*read_edges(matrix)), dense_adjacency(index, weight, 5))
+
+
+def test_a_scipy_matrix_with_repeated_entries_stays_as_it_was():
+    matrix = scipy.sparse.csr_array(([1.0, 2.0, 4.0], [1, 0, 1], [0, 3]), shape=(1, 2))
+    assert as_tensor("x", matrix).to_dense().tolist() == [[2, 5]]
+    assert matrix.indices.tolist() == [1, 0, 1] and matrix.data.tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "u4", "u8", "i2", ">i4", "f2", ">f8", "longdouble"])
+def test_numpy_arrays_of_any_type_and_order(dtype):
+    array = np.arange(12).reshape(3, 4).astype(dtype)
+    frozen = np.broadcast_to(array[:1], (3, 4))
+    for view in array, array.T, array[::-1], array[:1][::-1], frozen:
+        assert (as_tensor("x", view) + 0).tolist() == view.tolist()
+    if np.dtype(dtype).kind in "iu":
+        assert read_edges(PATH.numpy().astype(dtype)).edge_index.equal(PATH)
+
+
+def test_weights_as_a_column_are_weights():
+    conv, x, weight = SERWConv(3, 2), torch.randn(3, 3), torch.rand(2)
+    assert_close(conv(x, PATH, weight[:, None]), conv(x, PATH, weight))
+    flat, column = (
+        SERWTransform(2)(Data(x, PATH, edge_weight=each)) for each in (weight, weight[:, None])
+    )
+    assert_close(column.edge_serw, flat.edge_serw)
+    assert_close(column.edge_weight, flat.edge_weight[:, None])
+
+
+def advice(name, value):
+    with pytest.raises(TypeError) as error:
+        as_tensor(name, value)
+    return str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("y", "pattern", "expected"),
+    [
+        ([3, 1], r"numbers with (.*)\.$", [3, 1]),
+        (pandas.Series([3, 1]), "numbers with (.*), and", [3, 1]),
+        (pandas.Series(["ash", None, "elm"]), r"names with (.*)\.$", [0, -1, 1]),
+        (np.array(["ash", "elm", "ash"]), r"names with (.*)\.$", [0, 1, 0]),
+        (np.array([3, 1], dtype=object), "numbers with (.*), and", [3, 1]),
+        (np.ma.array([3, 1], mask=[False, True]), r"with (.*\)):", [3, -1]),
+    ],
+)
+def test_the_advised_conversion_works(y, pattern, expected):
+    code = re.search(pattern, advice("y", y))[1]
+    assert as_tensor("y", eval(code, globals() | {"y": y, "value": -1})).tolist() == expected
+
+
+def test_the_advice_for_graphs_with_named_nodes_works():
+    ends = pandas.DataFrame({"from": ["ash", "elm"], "to": ["elm", "oak"]})
+    first, then = re.search(r"with (.*), and pass (.*)\.$", advice("edge_index", ends)).groups()
+    names = globals() | {"ends": ends}
+    exec(first, names)
+    assert read_edges(eval(then, names)).edge_index.equal(PATH)
+
+    graph = networkx.DiGraph(ends.to_numpy().tolist())
+    assert "from_networkx(graph)" in advice("edge_index", graph)
+    assert read_edges(from_networkx(graph).edge_index).edge_index.equal(PATH)

@@ -50,8 +50,8 @@ def _per_edge_keys(store: EdgeStorage, fill_value: FillValue) -> set[str]:
 def _with_loop_weights(weight: Tensor, looped: Tensor, num_nodes: int) -> Tensor:
     given, loops = looped.tensor_split([len(weight)], dim=1)
     dtype = weight.dtype if weight.is_floating_point() else torch.get_default_dtype()
-    means = mean_weights(given.unbind(), weight, num_nodes)[loops[0]]
-    return torch.cat([weight.to(dtype), means.to(dtype)])
+    means = mean_weights(given.unbind(), weight.flatten(), num_nodes)[loops[0]]
+    return torch.cat([weight.to(dtype), means.to(dtype).view(-1, *weight.shape[1:])])
 
 
 def _padded(key: str, values: Any, count: int, fill_value: FillValue) -> Any:
