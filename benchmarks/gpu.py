@@ -11,7 +11,7 @@ from typing import TextIO
 
 import torch
 
-from benchmarks import harness
+from benchmarks import harness, store
 
 TOTAL_SECONDS = 470
 TESTS = "pytest -q --tb=short -p no:cacheprovider"
@@ -58,7 +58,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     path = options.out / "gpu.md"
     with path.open("w") as report:
-        print(harness.environment(torch.device("cuda")), file=report, flush=True)
+        print(store.environment(torch.device("cuda")), file=report, flush=True)
         failures = run_steps(commands, TOTAL_SECONDS, report)
     print(path.read_text())
     sys.exit(f"{failures} of {len(STEPS)} steps did not succeed." if failures else 0)

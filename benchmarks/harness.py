@@ -1,15 +1,12 @@
 """What every benchmark shares: options, data sets, timing, resumable results and tables."""
 
 import argparse
-import json
 import multiprocessing
 import os
-import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,8 @@ import torch
 from torch_geometric import datasets
 from torch_geometric.data import Data, Dataset
 from torch_geometric.utils import to_undirected
+
+from benchmarks.store import Results as Results
 
 LOADERS: dict[str, Callable[[Path], Dataset]] = {
     "Cora": lambda root: datasets.Planetoid(root / "Planetoid", "Cora"),
@@ -64,56 +63,11 @@ def argument_parser(
     root = os.environ.get("PYG_MER_DATA", "data")
     parser.add_argument("--root", type=Path, default=root, help="where the data sets lie")
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
-    parser.add_argument("--out", type=Path, default="benchmarks/results", help="folder for JSON")
+    parser.add_argument("--out", type=Path, default="benchmarks/results", help="folder for results")
+    parser.add_argument("--stored", action="store_true", help="measure nothing: use what is stored")
     if seeds is not None:
         parser.add_argument("--seeds", type=int, default=seeds, help="runs for each figure")
     return parser
-
-
-def environment(device: torch.device) -> dict[str, Any]:
-    cpu_info = Path("/proc/cpuinfo")
-    lines = cpu_info.read_text().splitlines() if cpu_info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return {
-        "python": platform.python_version(),
-        **{name: version(name) for name in ("torch", "torch_geometric", "numba", "scipy")},
-        "cpu": next(names, platform.machine()),
-        "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-    }
-
-
-class Results:
-    """Measurements kept in a file of JSON lines, so that an interrupted run resumes.
-
-    Each line holds its key, its value and the environment. Lines from other hardware are ignored.
-    Delete the file to measure afresh.
-    """
-
-    def __init__(self, name: str, options: argparse.Namespace) -> None:
-        options.out.mkdir(parents=True, exist_ok=True)
-        self.path = options.out / f"{name}-{options.device.type}.jsonl"
-        self.environment = environment(options.device)
-        lines = self.path.read_text().splitlines() if self.path.exists() else []
-        self.values = {
-            _name(row["key"]): row["value"]
-            for row in map(json.loads, lines)
-            if all(row["environment"][part] == self.environment[part] for part in ("cpu", "gpu"))
-        }
-
-    def get(self, key: Any, measure: Callable[..., Any], *arguments: Any) -> Any:
-        """The value stored for `key`, or else `measure(*arguments)`. Put the settings in `key`."""
-        if _name(key) not in self.values:
-            row = {"key": key, "value": measure(*arguments), "environment": self.environment}
-            line = json.dumps(row)
-            with self.path.open("a") as file:
-                file.write(line + "\n")
-            self.values[_name(key)] = json.loads(line)["value"]
-        return self.values[_name(key)]
-
-
-def _name(key: Any) -> str:
-    return json.dumps(key, sort_keys=True)
 
 
 def seconds(work: Callable[[], Any], device: torch.device) -> float:

@@ -1,0 +1,72 @@
+"""A digest of the code that a measurement can reach, which tells when it is out of date."""
+
+import ast
+import hashlib
+import inspect
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+class _WithoutProse(ast.NodeTransformer):
+    """Docstrings, printed text and the wording of errors change no result."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        match node.value:
+            case ast.Constant() | ast.Call(func=ast.Name("print"), args=[ast.Constant()]):
+                return None
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        return ast.Raise()
+
+
+@cache
+def _parse(path: Path) -> ast.Module:
+    return _WithoutProse().visit(ast.parse(path.read_bytes()))
+
+
+def _files(module: str, name: str, root: Path) -> Iterator[Path]:
+    """What `from module import name` reaches. Each part of the package counts whole."""
+    if module == "pyg_mer":
+        for node in _parse(root / "pyg_mer" / "__init__.py").body:
+            if isinstance(node, ast.ImportFrom) and name in [each.name for each in node.names]:
+                module = str(node.module)
+    parts = [*module.split("."), *[name] * bool(name)]
+    if parts[0] == "pyg_mer" and (part := root.joinpath(*parts[:2])).is_dir():
+        yield from part.rglob("*.py")
+    for path in root.joinpath(*parts), root.joinpath(*module.split(".")):
+        if path.with_suffix(".py").is_file():
+            yield path.with_suffix(".py")
+
+
+def _imported(path: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(_parse(path)):
+        if isinstance(node, ast.Import):
+            yield from (file for each in node.names for file in _files(each.name, "", root))
+        elif isinstance(node, ast.ImportFrom) and node.module != "benchmarks.store":
+            yield from (
+                file for each in node.names for file in _files(node.module, each.name, root)
+            )
+
+
+@cache
+def digest(start: frozenset[Path], root: Path = ROOT) -> str:
+    reached, new = set(), set(start)
+    while new:
+        reached |= new
+        new = {found for path in new for found in _imported(path, root)} - reached
+    text = "".join(ast.unparse(_parse(path)) for path in sorted(reached, key=Path.as_posix))
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
+def code_version(values: Iterable[object]) -> str:
+    """The digest for the functions among `values`."""
+    functions = (each.func if isinstance(each, partial) else each for each in values)
+    functions = (inspect.unwrap(each) for each in functions if callable(each))
+    files = {Path(inspect.getfile(each)) for each in functions if hasattr(each, "__code__")}
+    return digest(
+        frozenset(path.resolve() for path in files if path.resolve().is_relative_to(ROOT))
+    )
