@@ -1,5 +1,6 @@
 """The compiled kernels inside other people's processes, threads and folders."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -61,6 +62,8 @@ def test_kernels_follow_torchs_threads_and_give_the_same_result(set_threads, mon
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_loader_workers_after_the_parent_used_threads(start, set_threads):
+    if start not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"this system cannot {start}")
     set_threads(2)
     graphs, transform = [large_graph(seed) for seed in range(2)], SERWTransform(4)
     expected = [transform(data).edge_serw for data in graphs]
@@ -118,6 +121,7 @@ def test_several_python_threads_and_the_hosts_settings(layer):
     assert layer in ("default", printed[2])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Numba's cache ignores HOME there")
 def test_compiled_code_is_kept_on_disk_and_works_where_nothing_can_be_written(tmp_path):
     package = tmp_path / "site" / "pyg_mer"
     shutil.copytree(Path(pyg_mer.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
