@@ -1,0 +1,19 @@
+root: README
+subtrees:
+  - caption: Guides
+    entries:
+      - file: docs/install
+      - file: docs/serw
+      - file: docs/attention
+      - file: docs/label-propagation
+      - file: docs/embeddings
+      - file: docs/scaling
+      - file: docs/deployment
+  - caption: Reference
+    entries:
+      - file: docs/api
+      - file: docs/benchmarks
+        entries:
+          - glob: "**benchmarks[-/]**"
+      - file: CHANGELOG
+      - file: docs/contributing
