@@ -44,12 +44,14 @@ def _files(module: str, name: str, root: Path) -> Iterator[Path]:
 
 def _imported(path: Path, root: Path) -> Iterator[Path]:
     for node in ast.walk(_parse(path)):
-        if isinstance(node, ast.Import):
-            yield from (file for each in node.names for file in _files(each.name, "", root))
-        elif isinstance(node, ast.ImportFrom) and node.module != "benchmarks.store":
-            yield from (
-                file for each in node.names for file in _files(node.module, each.name, root)
-            )
+        match node:
+            case ast.Import(names):
+                for each in names:
+                    yield from _files(each.name, "", root)
+            # A relative import stays inside a part.
+            case ast.ImportFrom(module, names, level=0) if module != "benchmarks.store":
+                for each in names:
+                    yield from _files(module, each.name, root)
 
 
 @cache

@@ -22,7 +22,7 @@ STEPS = [
     ("benchmarks.layer --processes 1 {options}", 3),
     ("benchmarks.layer --processes 1 --sizes large {options}", 2),
     ("benchmarks.mergcn.kernels {options}", 3),
-    ("benchmarks.jobs --here {options}", 2),
+    ("benchmarks.entry_points --here {options}", 2),
     ("benchmarks.scaling --nodes 1000000 {options}", 2),
 ]
 
@@ -56,7 +56,7 @@ def main() -> None:
         for step, share in STEPS
     ]
     options.out.mkdir(parents=True, exist_ok=True)
-    path = options.out / "gpu.md"
+    path = options.out / "gpu.txt"
     with path.open("w") as report:
         print(store.environment(torch.device("cuda")), file=report, flush=True)
         failures = run_steps(commands, TOTAL_SECONDS, report)

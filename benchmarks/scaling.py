@@ -89,6 +89,13 @@ def main() -> None:
         ]
         for method in METHODS
     }
+    print(
+        "Each method once, on random graphs with 20 edges a node and 64 dense attributes. Memory "
+        "is the peak of the whole process, with the graph and about 0.5 GiB of libraries. `MERGCN` "
+        "derives its weights and trains two full-batch epochs with 8 x 8 hidden channels. Label "
+        "propagation has 100 labels in 5 classes. The embeddings fit and embed with their "
+        "defaults, except that `EmbeddingPropagation` trains 2 epochs.\n"
+    )
     harness.print_table(
         ["Method", *(f"{nodes:,} nodes" for nodes in options.nodes)],
         [

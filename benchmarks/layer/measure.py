@@ -25,6 +25,20 @@ TABLES = [
     ],
     ["GATConv", "GATConv, Triton", "PyG's GATConv", "PyG's, compiled", "DGL's"],
 ]  # fmt: skip
+TIME_CAPTION = """\
+## Time
+
+One layer, forward and backward, on random graphs. Brackets hold the ratio to the first column.
+Times and ratios are each medians over the processes, so they need not divide exactly. "Prepared"
+is `SERWConv` with its weights computed beforehand, and `Linear` is the projection alone. `GCNConv`
+gets its sparse matrix normalised beforehand, which is not timed. With "new graphs" every step
+meets a graph that the layer does not hold. DGL runs in an environment of its own.
+"""
+MEMORY_CAPTION = """\
+## Peak memory
+
+It includes all that a layer keeps of the graph, and the first step includes the set-up.
+"""
 
 
 def dgl_milliseconds(case: Case, python: Path) -> float:
@@ -80,8 +94,9 @@ def print_tables(unit: str, runs: dict[Case, list[Figures]], tables: list[list[s
 
 def all_milliseconds(options: argparse.Namespace, process: int) -> list[Figures]:
     results, compiled = harness.Results("layer", options), options.compiled and process == 0
+    key = process, torch.get_num_threads(), compiled, bool(options.dgl)
     return [
-        results.get([case, process, torch.get_num_threads()], milliseconds, case, options, compiled)
+        results.get([case, *key], milliseconds, case, options, compiled)
         for case in CASES[options.sizes]
     ]
 
@@ -95,7 +110,9 @@ def main() -> None:
     options = parser.parse_args()
     cases = CASES[options.sizes]
     runs = [harness.apart(all_milliseconds, options, each) for each in range(options.processes)]
+    print(TIME_CAPTION)
     print_tables("ms", dict(zip(cases, map(list, zip(*runs, strict=True)), strict=True)), TABLES)
     results = harness.Results("layer-memory", options)
     memory = {case: [results.get(case, mebibytes, case, options.device)] for case in cases}
+    print(MEMORY_CAPTION)
     print_tables("MiB", memory, [[ours, f"{ours}, first step", *rest] for ours, *rest in TABLES])

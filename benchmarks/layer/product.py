@@ -62,6 +62,7 @@ def main() -> None:
         for case in CASES[options.sizes]
         if case.graphs == 1 and not case.dropout and not case.edge_features
     }
+    print("The multi-head product alone, forward only, on random graphs.\n")
     harness.print_table(
         ["Nodes; edges; layer (ms)", *next(iter(rows.values()))],
         [[case, *(harness.figure(ms) for ms in row.values())] for case, row in rows.items()],

@@ -19,7 +19,7 @@ def main() -> None:
     results, kernels = harness.Results("mergcn-kernels", options), KERNELS[options.device.type]
 
     def measure(dataset: str, name: str, kernel: str) -> str:
-        (settings,), runs = read_settings(dataset, "heads", name), []
+        (settings,), runs = read_settings(dataset, "heads"), []
         brief = dataclasses.replace(settings, epochs=settings.validate_every)
         settings = dataclasses.replace(settings, epochs=options.epochs or settings.epochs)
         where = (0, options.root, options.device)
@@ -32,7 +32,7 @@ def main() -> None:
 
     rows = [
         [*job, *(results.get([*job, k, options.epochs], measure, *job, k) for k in kernels)]
-        for job in ((dataset, name) for dataset in options.datasets for name in ("rw", "fused GAT"))
+        for job in ((dataset, name) for dataset in options.datasets for name in ("rw", "GAT"))
     ]
     harness.print_table(["Data", "Model", *kernels], rows)
 

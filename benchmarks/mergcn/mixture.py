@@ -24,7 +24,7 @@ def main() -> None:
     for name in CANDIDATES:
         scores = []
         for dataset in CHOOSING:
-            (settings,) = read_settings(dataset, "heads", name)
+            (settings,) = read_settings(dataset, "heads")
             runs = [
                 results.get(
                     [dataset, name, settings.changes(), seed],
@@ -35,6 +35,11 @@ def main() -> None:
             ]
             scores.append(statistics.mean(run["validation"] for run in runs))
         rows.append([name, *(f"{score:.1f}" for score in [*scores, statistics.mean(scores)])])
+    print(
+        "The candidates for the heads of `mixed`, by their validation scores with the recipe "
+        f"`heads`: means of {options.seeds} seeds, and one seed on PPI. A head is a kind of weight "
+        "and a walk length.\n"
+    )
     harness.print_table(["Heads", *CHOOSING, "Mean"], rows)
 
 

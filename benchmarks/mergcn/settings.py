@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
-    # Architecture. With `stock`, the baselines are PyG's own model classes.
+    # Architecture. With `stock`, GAT is PyG's own model class.
     stock: bool = False
     hidden_channels: int = 64
     num_layers: int = 2
@@ -29,7 +29,6 @@ class Settings:
     lr: float = 0.01
     weight_decay: float = 0.0
     one_cycle: bool = False
-    bfloat16: bool = False
     epochs: int = 200
     patience: int = 100
     validate_every: int = 1
@@ -42,16 +41,13 @@ class Settings:
         }
 
 
-def read_settings(dataset: str, recipe: str, model: str) -> list[Settings]:
+def read_settings(dataset: str, recipe: str) -> list[Settings]:
     """The candidates of a recipe.
 
-    A file's `all` table holds for every recipe. A list is a choice to make on validation data,
-    and a table gives a value for some models and for the `rest`.
+    A file's `all` table holds for every recipe. A list is a choice to make on validation data.
     """
     file = tomllib.loads((Path(__file__).parent / "recipes" / f"{dataset}.toml").read_text())
-    choices = {}
-    for name, given in (file.get("all", {}) | file[recipe]).items():
-        value = given.get(model, given["rest"]) if isinstance(given, dict) else given
-        choices[name] = value if isinstance(value, list) else [value]
+    given = file.get("all", {}) | file[recipe]
+    choices = {name: each if isinstance(each, list) else [each] for name, each in given.items()}
     combinations = itertools.product(*choices.values())
     return [Settings(**dict(zip(choices, each, strict=True))) for each in combinations]

@@ -59,7 +59,7 @@ def _random_split(count: int, shares: tuple[float, float], seed: int) -> tuple[T
     return order.tensor_split([int(shares[0] * count), int(sum(shares) * count)])
 
 
-def _node_split(name: str, data: Data, seed: int) -> tuple[Tensor, ...]:
+def node_split(data: Data, seed: int) -> tuple[Tensor, ...]:
     if "train_mask" not in data:
         return _random_split(data.num_nodes, (0.1, 0.1), seed)
     masks = [data[f"{part}_mask"].view(data.num_nodes, -1) for part in ("train", "val", "test")]
@@ -79,9 +79,9 @@ def _around(data: Data, nodes: Tensor, reach: int | None) -> Data:
 
 
 def load_task(
-    name: str, root: Path, weigh: Weigh, settings: Settings, seed: int, *, shortcut: bool
+    name: str, root: Path, weigh: Weigh, settings: Settings, seed: int, *, shortcut: bool = True
 ) -> Task:
-    """With `shortcut`, nodes that cannot affect a loss are left out. Timings go without it."""
+    """With `shortcut`, nodes that cannot affect a loss are left out."""
     splits = _graphs(name, root)
     if name == "PPI":
         parts = [[weigh(data) for data in split] for split in splits]
@@ -100,7 +100,7 @@ def load_task(
     local = shortcut and settings.norm is None and not settings.consistency
     reach = (settings.num_layers - 1) * settings.hops + settings.output_hops if local else None
     data = weigh(graphs[0])
-    parts = [[_around(data, nodes, reach)] for nodes in _node_split(name, graphs[0], seed)]
+    parts = [[_around(data, nodes, reach)] for nodes in node_split(graphs[0], seed)]
     if name in PLANETOID:
         for (part,) in parts:
             part.x = part.x.to_sparse_csr()

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import global_mean_pool
 
-from benchmarks import harness
 from benchmarks.mergcn import models
 from benchmarks.mergcn.settings import Settings
 from benchmarks.mergcn.tasks import load_task
@@ -32,10 +31,9 @@ class Trainer:
         seed: int,
         root: Path,
         device: torch.device,
-        shortcut: bool = True,
     ) -> None:
         weigh = partial(models.weigh, name, settings=settings)
-        self.task = task = load_task(dataset, root, weigh, settings, seed, shortcut=shortcut)
+        self.task = task = load_task(dataset, root, weigh, settings, seed)
         for data in (*task.train, *task.validation, *task.test):
             data.to(device)
         self.settings = settings
@@ -57,10 +55,6 @@ class Trainer:
         # The logits of the latest validation pass, which the consistency loss pulls towards.
         self.teacher: Tensor | None = None
 
-    def predict(self, data: Data) -> Tensor:
-        with torch.autocast(data.y.device.type, torch.bfloat16, self.settings.bfloat16):
-            return models.run(self.model, data).float()
-
     def train_epoch(self) -> None:
         self.model.train()
         for index in torch.randperm(len(self.task.train)):
@@ -69,7 +63,7 @@ class Trainer:
 
     def step(self, data: Data) -> None:
         self.optimizer.zero_grad()
-        logits = self.predict(data)
+        logits = models.run(self.model, data)
         loss = self.task.loss(labelled(logits, data), data.y)
         if self.settings.consistency and self.teacher is not None:
             weight = self.settings.consistency * min(self.epoch / 100, 1)
@@ -82,7 +76,7 @@ class Trainer:
     @torch.no_grad()
     def evaluate(self, graphs: list[Data]) -> dict[str, float]:
         self.model.eval()
-        outputs = [self.predict(data) for data in graphs]
+        outputs = [models.run(self.model, data) for data in graphs]
         self.teacher = outputs[0]
         logits = torch.cat([labelled(*pair) for pair in zip(outputs, graphs, strict=True)])
         y = torch.cat([data.y for data in graphs])
@@ -92,14 +86,13 @@ class Trainer:
 def train(*arguments: Any) -> dict[str, Any]:
     """Trains with early stopping, and tests once, at the best epoch on validation data."""
     trainer = Trainer(*arguments)
-    settings, curve = trainer.settings, []
+    settings = trainer.settings
     best: dict[str, Any] = {"merit": -torch.inf, "epoch": 0}
     while trainer.epoch < min(settings.epochs, best["epoch"] + settings.patience):
         trainer.train_epoch()
         if trainer.epoch % settings.validate_every:
             continue
         now = trainer.evaluate(trainer.task.validation)
-        curve.append(round(now["score"], 2))
         merit = now["score"] if settings.select_by == "score" else -now["loss"]
         if merit > best["merit"]:
             state = copy.deepcopy(trainer.model.state_dict())
@@ -111,22 +104,4 @@ def train(*arguments: Any) -> dict[str, Any]:
         "test": trainer.evaluate(trainer.task.test)["score"],
         "best_epoch": best["epoch"],
         "epochs": trainer.epoch,
-        "curve": curve,
     }
-
-
-def measure_cost(*arguments: Any) -> dict[str, float]:
-    """Seconds for the set-up, an epoch and a validation pass, and an epoch's peak memory."""
-    device, made = arguments[-1], [Trainer(*arguments, shortcut=False)]
-    setup = harness.seconds(lambda: made.append(Trainer(*arguments, shortcut=False)), device)
-    trainer = made[-1]
-    largest = max(trainer.task.train, key=lambda data: data.num_edges)
-    trainer.step(largest)
-
-    def typical(work: Any) -> float:
-        return float(torch.tensor(harness.sample_seconds(work, device, total=0.5)).median())
-
-    validation = typical(lambda: trainer.evaluate(trainer.task.validation))
-    epoch = typical(trainer.train_epoch)
-    memory = harness.peak_mebibytes(lambda: trainer.step(largest), device)
-    return {"setup": setup, "epoch": epoch, "validation": validation, "MiB": memory}

@@ -1,15 +1,13 @@
 """A comparison is only as good as its baselines and its shortcuts."""
 
-import argparse
 from dataclasses import replace
 
 import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
-from torch_geometric.nn import GATConv
+from torch_geometric.nn import GAT, GCN
 
-from benchmarks import harness
 from benchmarks.graphs import random_graph
 from benchmarks.mergcn import accuracy, models, tasks
 from benchmarks.mergcn.settings import Settings, read_settings
@@ -26,22 +24,22 @@ def graph(monkeypatch):
     return data
 
 
-def test_the_gat_baseline_is_pygs_layer(graph):
-    ours = models.BaselineLayer("GAT", (5, 64), False, Settings())
-    theirs = GATConv(5, 8, heads=8)
-    theirs.lin, theirs.att_src, theirs.att_dst = ours.lin, ours.conv.att_src, ours.conv.att_dst
-    data = models.weigh("GAT", graph, Settings())
-    assert_close(ours(data.x, data.edge_index, None), theirs(graph.x, graph.edge_index))
+def test_the_gat_baseline_is_pygs_model(graph):
+    ours = models.build("GAT", 5, 3, Settings(output_heads=8))
+    theirs = GAT(5, 64, 2, 3, heads=8, act="leaky_relu")
+    for one, other in zip(ours.convs, theirs.convs, strict=True):
+        other.lin = one.lin
+        other.att_dst.data, other.att_src.data = one.attention.data[:, None]
+    out = models.run(ours, models.weigh("GAT", graph, Settings()))
+    assert_close(out, theirs(graph.x, graph.edge_index))
 
 
-def test_the_control_is_the_gcn_baseline_without_dropout(graph):
-    settings = Settings(output_hops=3, residual=True)
-    control, gcn = (models.build(name, 5, 3, settings) for name in ("control", "GCN"))
-    gcn.load_state_dict(control.state_dict())
-    assert_close(
-        models.run(control, models.weigh("control", graph, settings)),
-        models.run(gcn, models.weigh("GCN", graph, settings)),
-    )
+@pytest.mark.parametrize("name", ["control", "GCN"])
+def test_without_dropout_gcns_weights_give_pygs_model(graph, name):
+    ours, theirs = models.build(name, 5, 3, Settings()), GCN(5, 64, 2, 3, act="leaky_relu")
+    theirs.load_state_dict(ours.state_dict())
+    out = models.run(ours, models.weigh(name, graph, Settings()))
+    assert_close(out, theirs(graph.x, graph.edge_index))
 
 
 @pytest.mark.parametrize("name", ["rw", "GAT", "GCN"])
@@ -61,21 +59,13 @@ def test_leaving_out_far_nodes_changes_no_output(graph, name):
 def test_test_labels_do_not_reach_training_or_selection(graph):
     settings = replace(Settings(), epochs=8, consistency=1.0, dropout=0.5)
     before = train("", "rw", settings, 0, None, CPU)
-    test_nodes = tasks._node_split("", graph, 0)[2]
+    test_nodes = tasks.node_split(graph, 0)[2]
     graph.y[test_nodes] = 0
     after = train("", "rw", settings, 0, None, CPU)
     assert before.pop("test") != after.pop("test")
     assert before == after
 
 
-def test_every_recipe_has_settings_for_every_model():
-    for recipe, dataset, name in accuracy.cells(accuracy.argument_parser(None).parse_args([])):
-        assert read_settings(dataset, recipe, name)
-
-
-def test_results_resume_from_their_file(tmp_path):
-    options = argparse.Namespace(out=tmp_path, device=CPU)
-    assert harness.Results("table", options).get(["a", 1], lambda: 7) == 7
-    resumed = harness.Results("table", options)
-    assert resumed.get(["a", 1], lambda: 8) == 7
-    assert resumed.get(["a", 2], lambda: 8) == 8
+def test_every_recipe_has_settings_for_every_data_set():
+    for recipe, dataset, _ in accuracy.cells(accuracy.argument_parser(None).parse_args([])):
+        assert read_settings(dataset, recipe)

@@ -1,4 +1,4 @@
-"""Whole jobs from raw input, through each public entry point, beside another version of pyg_mer.
+"""The time of each public entry point from raw input, beside another version of pyg_mer.
 
 Each figure is a median over several processes, in which the versions take turns.
 """
@@ -10,6 +10,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -147,7 +148,7 @@ def measure_here(names: list[str], options: argparse.Namespace) -> dict[str, flo
 def measure_apart(package: Path) -> dict[str, float]:
     """Runs this script again, on the pyg_mer that lies in the folder `package`."""
     path = os.pathsep.join([str(package.resolve()), str(Path(__file__).parents[1])])
-    command = [sys.executable, "-P", "-m", "benchmarks.jobs", *sys.argv[1:], "--here"]
+    command = [sys.executable, "-P", "-m", "benchmarks.entry_points", *sys.argv[1:], "--here"]
     environment = os.environ | {"PYTHONPATH": path}
     return json.loads(subprocess.check_output(command, env=environment))
 
@@ -163,17 +164,26 @@ def main() -> None:
     if options.here:
         print(json.dumps(measure_here(names, options)))
         return
-    results, versions = harness.Results("jobs", options), {"ms": Path(pyg_mer.__file__).parents[1]}
+    results, versions = (
+        harness.Results("entry-points", options),
+        {"ms": Path(pyg_mer.__file__).parents[1]},
+    )
     if options.baseline:
-        versions["Baseline (ms)"] = options.baseline
+        project = tomllib.loads((options.baseline / "pyproject.toml").read_text())["project"]
+        versions[f"{project['version']} (ms)"] = options.baseline
     runs: dict[str, list[dict[str, float]]] = {label: [] for label in versions}
     for process, (label, package) in itertools.product(range(options.processes), versions.items()):
-        key = [names, str(package), process, torch.get_num_threads()]
+        key = [names, label, process, torch.get_num_threads()]
         runs[label].append(results.get(key, measure_apart, package))
     rows = []
     for name in names:
         ours, *theirs = (statistics.median(run[name] for run in each) for each in runs.values())
         rows.append([name, harness.figure(ours), *(harness.with_ratio(ms, ours) for ms in theirs)])
+    print(
+        "Each public entry point from raw input, as medians over processes in which the versions "
+        "take turns. A step is forward and backward, and for `MERGCN` also Adam's update. The "
+        "other jobs run whole, with each version's defaults.\n"
+    )
     harness.print_table(["Job", *versions], rows)
 
 

@@ -1,0 +1,94 @@
+"""Whole jobs, from loaded data to predictions, beside what a PyG user would write."""
+
+import argparse
+from pathlib import Path
+from statistics import mean, median
+
+import matplotlib.pyplot as plt
+import torch
+
+from benchmarks import harness
+from benchmarks.jobs.measure import measure
+from benchmarks.jobs.methods import OURS, THEIRS
+from benchmarks.mergcn.settings import read_settings
+
+DATASETS = ["Cora", "PubMed", "Computers", "PPI"]
+# A job that takes longer than this runs once.
+LONG_SECONDS = 60
+CAPTION = """\
+Test score and wall time from loaded data to predictions: the mean score and the median time of the
+seeds, or of one run (\\*) where it takes over a minute. The score is accuracy, and micro-F1 on
+PPI, which is a rebuilt copy. Computers trains on 10% of its labels and the others on their public
+splits.
+
+All networks have the width, depth, dropout, optimiser and early stopping of the untuned
+[recipe](../mergcn/recipes) `heads`, in float32. The probe is a logistic regression whose penalty
+is chosen on validation data, inside the timing. "Sparse matrices" is the fastest way to call PyG's
+`GCN`: a normalised CSR matrix, and sparse features where those are quicker. Kernels are compiled
+beforehand.
+"""
+Runs = list[dict[str, float]]
+
+
+def runs(method: str, dataset: str, options: argparse.Namespace) -> Runs:
+    if dataset == "PPI" and "Propagation" in method:  # The test graphs have no labels to spread.
+        return []
+    results, found = harness.Results("jobs", options), []
+    (settings,) = read_settings(dataset, "heads")
+    while len(found) < options.seeds and not (found and found[0]["seconds"] > LONG_SECONDS):
+        key = [method, dataset, settings.changes(), len(found), torch.get_num_threads()]
+        where = options.root, options.device
+        found.append(results.get(key, measure, method, dataset, settings, len(found), *where))
+    return found
+
+
+def summary(found: Runs) -> tuple[float, float]:
+    return median(run["seconds"] for run in found), mean(run["score"] for run in found)
+
+
+def cell(found: Runs) -> str:
+    if not found:
+        return ""
+    seconds, score = summary(found)
+    return f"{score:.1f} in {harness.figure(seconds)} s" + "\\*" * (
+        seconds > LONG_SECONDS and len(found) == 1
+    )
+
+
+def plot(table: dict[str, dict[str, Runs]], path: Path) -> None:
+    datasets = list(next(iter(table.values())))
+    figure, axes = plt.subplots(
+        1, len(datasets), figsize=(11, 3.5), layout="constrained", squeeze=False
+    )
+    for axis, dataset in zip(axes[0], datasets, strict=True):
+        for group, colour in (OURS, "tab:red"), (THEIRS, "tab:gray"):
+            for method, marker in zip(group, "*os^" if group is OURS else "oDs^", strict=True):
+                if found := table[method][dataset]:
+                    label = method.replace("`", "")
+                    axis.plot(*summary(found), marker, color=colour, markersize=9, label=label)
+        axis.set(xscale="log", xlabel="Seconds", title=dataset)
+        axis.margins(0.12)
+    axes[0, 0].set(ylabel="Test score (%)")
+    legend = axes[0, 0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = harness.argument_parser(__doc__, seeds=3)
+    parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
+    parser.add_argument("--plot", type=Path, help="where to save the plot")
+    options = parser.parse_args()
+    table: dict[str, dict[str, Runs]] = {method: {} for method in OURS | THEIRS}
+    for dataset in options.datasets:  # The methods take turns, so a drift reaches all alike.
+        for method, row in table.items():
+            row[dataset] = runs(method, dataset, options)
+    print(CAPTION)
+    rows = [[method, *map(cell, row.values())] for method, row in table.items()]
+    harness.print_table(["Method", *options.datasets], rows)
+    if options.plot:
+        plot(table, options.plot)
+
+
+if __name__ == "__main__":
+    main()
