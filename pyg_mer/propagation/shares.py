@@ -9,6 +9,8 @@ from pyg_mer.propagation.parts import Parts
 from pyg_mer.sparse.backends import backend
 
 STEPS = 4
+# A class is known only if it has a label, so its first one overstates it, and counts for less.
+FIRST_LABEL = 0.5
 
 
 class Shares(NamedTuple):
@@ -27,8 +29,10 @@ class Shares(NamedTuple):
         equal, frequency = present / classes, (counts / total).nan_to_num_()
         gap = (frequency - equal).square_().sum(2, keepdim=True)
         unevenness = (gap * total / (1 - 1 / classes)).nan_to_num_(0, 0)
-        target = equal if balanced else frequency.lerp(equal, (0.5 / unevenness).clamp_(max=1))
-        return cls(parts, target, total / classes, unevenness)
+        telling = counts.sub(counts.clamp(max=1), alpha=1 - FIRST_LABEL)
+        target = (telling / telling.sum(2, keepdim=True)).nan_to_num_()
+        target.lerp_(equal, (0.5 / unevenness).clamp_(max=1))
+        return cls(parts, equal if balanced else target, total / classes, unevenness)
 
     @property
     def randomness(self) -> Tensor:

@@ -73,7 +73,7 @@ def fit_steady(potential: Potential) -> tuple[Steady, Tensor]:
     for finished in range(1, ROUNDS + 1):
         ballots = averaged(beliefs, walk, labels, HOPS - 1)
         logits = torch.add(own, walk @ ballots, alpha=VOTES)
-        offsets = shares.fit(logits, offsets, sharpness=2)
+        offsets = shares.fit(logits, offsets, sharpness=1.5)
         logits += parts.spread(offsets)
         if finished < ROUNDS:
             beliefs = softmax(logits)

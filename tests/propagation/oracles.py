@@ -61,7 +61,8 @@ def shares(counts):
     """The target, its firmness and the unevenness of the counts, as the guide states them."""
     total, C = counts.sum(), len(counts)
     unevenness = total * (counts / total - 1 / C).square().sum() / (1 - 1 / C)
-    target = torch.lerp(counts / total, torch.full_like(counts, 1 / C), min(1, 0.5 / unevenness))
+    frequency = (counts - 0.5) / (total - C / 2)
+    target = torch.lerp(frequency, torch.full_like(counts, 1 / C), min(1, 0.5 / unevenness))
     return target, (total / C * unevenness).sqrt() * min(1, 4 * unevenness), unevenness
 
 
@@ -103,7 +104,7 @@ def steady_default(A, Y):
         for _ in range(4):
             beliefs = A @ Y.where(known, beliefs) / d
         logits = torch.lerp(direction + 4 * (lift + 0.5).log(), 4 * mass, trust) + 6 * beliefs
-        offsets = with_offsets(2 * logits, target, firmness, 2 * offsets, 4) / 2
+        offsets = with_offsets(1.5 * logits, target, firmness, 1.5 * offsets, 4) / 1.5
         beliefs = (logits + offsets).softmax(1)
     return Y.where(known, (0.6 * (logits + offsets)).softmax(1)), trust
 

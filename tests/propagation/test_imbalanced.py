@@ -182,7 +182,6 @@ def test_automatic_gamma_rescues_imbalanced_circles():
     assert result.predictions[y == 1].float().mean() > 0.8
 
 
-@pytest.mark.xfail(strict=True, reason="About 88%: the rare class spreads too far in the noise.")
 def test_automatic_gamma_rescues_noisy_unweighted_circles():
     x, y = circles(noise=0.15)
     index, weight = knn_affinity(x, 20, bandwidth=None)
