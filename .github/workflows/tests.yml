@@ -34,6 +34,9 @@ jobs:
       # There, the wheels of faiss and torch each bring OpenMP, and can crash in one process.
       - if: runner.os == 'macOS'
         run: uv pip uninstall faiss-cpu
+      # The tests of torch.compile need a C++ compiler on the path.
+      - if: runner.os == 'Windows'
+        uses: ilammy/msvc-dev-cmd@v1
       - run: pytest -ra
 
   lint-and-site:
