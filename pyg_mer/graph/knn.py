@@ -3,17 +3,18 @@
 import math
 from typing import Literal, TypeAlias
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import check_choice, check_count, check_positive
 from pyg_mer.graph.distinct import distinct_rows
 from pyg_mer.graph.known_distances import KnownDistances
 from pyg_mer.graph.neighbors import METRICS, NeighborIndex, Neighbors
 from pyg_mer.graph.undirected import undirected_adjacency
-from pyg_mer.inputs import Edges
+from pyg_mer.inputs import Adjacency, Edges, as_tensor
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
 from pyg_mer.sparse import Features, SparseMatrix, read_features
 
@@ -120,7 +121,7 @@ def _rows(neighbor: Tensor) -> Tensor:
 
 
 def knn_affinity(
-    x: Tensor | SparseTensor,
+    x: Adjacency | np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix,
     k: int = DEFAULT_K,
     *,
     metric: str = "euclidean",
@@ -158,7 +159,7 @@ def knn_affinity(
     check_choice("metric", metric, METRICS)
     check_knn_arguments(k, bandwidth, approximate)
     with torch.no_grad():
-        features = read_features(x)
+        features = read_features(as_tensor("x", x))
         if 0 in features.shape:
             raise ValueError(
                 f"'x' has shape {list(features.shape)}. Give at least one point and one feature."

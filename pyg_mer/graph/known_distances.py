@@ -1,5 +1,9 @@
 """Nearest neighbours among distances that the caller computed."""
 
+from typing import Any
+
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -8,6 +12,19 @@ from pyg_mer.graph.neighbors import Neighbors
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import Edges
 from pyg_mer.sparse import Features, SparseMatrix
+
+# Distances from dot products, as scikit-learn's are, keep only half of their digits near 0.
+ROUNDING = 1e-6
+
+
+def without_rounding(distances: Any) -> Any:
+    """A copy of an array or a CSR matrix, with 0 for the distances that are mere rounding."""
+    distances = distances.copy()
+    values = distances.data if scipy.sparse.issparse(distances) else distances
+    if values.size:
+        # Neither an outlier nor many copies set this scale.
+        values[abs(values) < ROUNDING * np.quantile(values, 0.75, method="lower")] = 0
+    return distances
 
 
 class KnownDistances:

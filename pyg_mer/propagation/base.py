@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from pyg_mer.checks import check_count, check_is_tensor, check_positive
 from pyg_mer.propagation.result import PropagationResult
 from pyg_mer.propagation.solver import Stopping
 
+Array: TypeAlias = Tensor | np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
 Result = TypeVar("Result", bound=PropagationResult)
 
 

@@ -21,11 +21,13 @@ from sklearn.utils.validation import (
 
 from pyg_mer.checks import check_choice
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
+from pyg_mer.graph.known_distances import without_rounding
 from pyg_mer.graph.neighbors import METRICS
+from pyg_mer.inputs import as_tensor
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
 from pyg_mer.propagation.new_points import NewPoints
 from pyg_mer.propagation.targets import as_column, encode, is_unlabelled
-from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.sparse import Features, SparseMatrix, read_features
 
 
 class _NotConverged(ConvergenceWarning, RuntimeWarning):
@@ -46,7 +48,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         metric: `"euclidean"`, `"cosine"`, or `"precomputed"` if `X` holds distances, in the shapes
             above. A sparse `X` need hold only those to near samples, as scikit-learn's
             `KNeighborsTransformer` and scanpy give them. The nearest `n_neighbors` are used.
-            Samples at distance 0 count as one.
+            Samples at distance 0, up to rounding, count as one.
         bandwidth: `"auto"`, a Gaussian bandwidth, or `None` for an unweighted graph.
         approximate: As in `knn_affinity`.
         gamma: As in `ImbalancedLabelPropagation`. It is not the kernel width of `LabelSpreading`.
@@ -131,8 +133,10 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         of_distances = self.affinity == "knn" and self.metric == "precomputed"
         self._kept_distances = (self.n_neighbors + 1) * of_distances
         self._repeated = np.zeros(samples.shape[0], dtype=bool)
-        if of_distances and not scipy.sparse.issparse(samples):
-            self._repeated = np.tril(samples == 0, -1).any(1)
+        if of_distances:
+            samples = without_rounding(samples)
+            if not scipy.sparse.issparse(samples):
+                self._repeated = np.tril(samples == 0, -1).any(1)
         self._sparse = self._pairwise or scipy.sparse.issparse(samples)
         self._graph: NeighborGraph | None = None
         x = self._read(samples)
@@ -211,8 +215,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         """Samples in the form of those of `fit`."""
         given_sparse = scipy.sparse.issparse(samples)
         if not self._sparse:
-            dense = samples.toarray() if given_sparse else samples
-            return torch.tensor(np.ascontiguousarray(dense), device=self._device)
+            return as_tensor("X", samples.toarray() if given_sparse else samples).to(self._device)
         if self._pairwise:
             check_non_negative(samples, "a precomputed 'X'")
         if self._kept_distances and not given_sparse:  # Its zeros are distances too.
@@ -221,11 +224,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
             nearest = distinct[order[:, : self._kept_distances]]
             rows = np.arange(len(samples)).repeat(nearest.shape[1]), nearest.ravel()
             samples = scipy.sparse.coo_array((samples[rows], rows), samples.shape)
-        matrix = scipy.sparse.coo_array(samples)
-        row, col, values = (
-            torch.tensor(array, device=self._device) for array in (*matrix.coords, matrix.data)
-        )
-        return SparseMatrix.from_entries(row, col, values, matrix.shape)
+        return read_features(as_tensor("X", scipy.sparse.csr_array(samples)).to(self._device))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.inputs import Adjacency
-from pyg_mer.propagation.base import Propagation, plain_arithmetic
+from pyg_mer.inputs import Adjacency, as_tensor
+from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
 from pyg_mer.propagation.features import embed, feature_logits
 from pyg_mer.propagation.fixed import Fixed, fit_fixed
 from pyg_mer.propagation.labels import Form
@@ -143,14 +143,14 @@ class ImbalancedLabelPropagation(Propagation):
 
     def forward(
         self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
+        y: Array,
+        edge_index: Adjacency | Array,
+        mask: Array | None = None,
+        edge_weight: Array | None = None,
         *,
         num_classes: int | None = None,
-        x: Adjacency | None = None,
-        prior: Tensor | None = None,
+        x: Adjacency | Array | None = None,
+        prior: Array | None = None,
     ) -> Tensor:
         """Returns class probabilities, `[num_nodes, num_classes]`, without gradients.
 
@@ -177,18 +177,19 @@ class ImbalancedLabelPropagation(Propagation):
 
     def solve(
         self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
+        y: Array,
+        edge_index: Adjacency | Array,
+        mask: Array | None = None,
+        edge_weight: Array | None = None,
         *,
         num_classes: int | None = None,
-        x: Adjacency | None = None,
-        prior: Tensor | None = None,
+        x: Adjacency | Array | None = None,
+        prior: Array | None = None,
     ) -> ImbalancedResult:
         """Takes the arguments of `forward`, and also returns scores, ranking and convergence."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
+        y, x, prior = as_tensor("y", y), as_tensor("x", x), as_tensor("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

@@ -61,8 +61,7 @@ class Labels(NamedTuple):
 
 
 def count_rows(y: Tensor) -> int:
-    """The number of nodes, once the type and shape of `y` are checked."""
-    check_is_tensor("y", y)
+    """The number of nodes, once the shape of `y` is checked."""
     if y.dim() not in (1, 2):
         raise ValueError(
             f"'y' must have shape [num_nodes] or [num_nodes, num_classes], but has "
@@ -138,6 +137,7 @@ def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> 
     if mask is None:
         return torch.arange(num_nodes, device=device)
     check_is_tensor("mask", mask)
+    mask = mask.to_dense()
     if mask.dim() == 0 or mask.numel() != len(mask):
         raise ValueError(
             f"'mask' must have one dimension, but has shape {list(mask.shape)}. "

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.inputs import Adjacency
-from pyg_mer.propagation.base import Propagation, plain_arithmetic
+from pyg_mer.inputs import Adjacency, as_tensor
+from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
 from pyg_mer.propagation.solver import Convergence, LaplacianSystem, Solved, in_enough_precision
@@ -93,7 +94,7 @@ class LaplacianLabelPropagation(Propagation):
         *,
         tol: float = 1e-6,
         max_iter: int = 10_000,
-        **parameters: float | Tensor,
+        **parameters: float | Array,
     ) -> None:
         super().__init__(tol, max_iter)
         check_choice("method", method, list(METHODS))
@@ -103,8 +104,9 @@ class LaplacianLabelPropagation(Propagation):
                 raise TypeError(f"'{name}' is no parameter of {method!r}, which takes {accepted}.")
             if name == "class_mass":
                 check_choice(name, value, (True, False))
-            elif name == "absorption" and isinstance(value, Tensor):
-                for extreme in torch.aminmax(value.detach()):
+            elif name == "absorption" and isinstance(value, Tensor | np.ndarray):
+                parameters[name] = rates = as_tensor(name, value)
+                for extreme in torch.aminmax(rates.detach()):
                     check_positive(name, extreme.item())
             else:
                 check_positive(name, value)
@@ -113,10 +115,10 @@ class LaplacianLabelPropagation(Propagation):
 
     def forward(
         self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
+        y: Array,
+        edge_index: Adjacency | Array,
+        mask: Array | None = None,
+        edge_weight: Array | None = None,
         *,
         num_classes: int | None = None,
     ) -> Tensor:
@@ -128,14 +130,15 @@ class LaplacianLabelPropagation(Propagation):
 
     def solve(
         self,
-        y: Tensor,
-        edge_index: Adjacency,
-        mask: Tensor | None = None,
-        edge_weight: Tensor | None = None,
+        y: Array,
+        edge_index: Adjacency | Array,
+        mask: Array | None = None,
+        edge_weight: Array | None = None,
         *,
         num_classes: int | None = None,
     ) -> PropagationResult:
         """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
+        y = as_tensor("y", y)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
             return self._checked(self._solve(problem))

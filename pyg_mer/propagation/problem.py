@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import Adjacency, read_edges
+from pyg_mer.inputs import as_graph, as_tensor, read_edges
 from pyg_mer.propagation.labels import Form, Labels, count_rows, holds_ids, read_labels
 from pyg_mer.propagation.parts import Parts
 from pyg_mer.sparse import SparseMatrix
@@ -58,19 +58,19 @@ class Problem(NamedTuple):
 
 def read_problem(
     y: Tensor,
-    edge_index: Adjacency,
-    mask: Tensor | None,
-    edge_weight: Tensor | None,
+    edge_index: object,
+    mask: object,
+    edge_weight: object,
     num_classes: int | None,
     form: Form = "used",
 ) -> Problem:
-    edges = read_edges(edge_index, edge_weight, count_rows(y))
+    edges = read_edges(*as_graph(edge_index, edge_weight), count_rows(y))
     check_same_device("y", y.device, "edge_index", edges.edge_index.device)
     if edges.edge_weight is not None:
         dtype = torch.promote_types(edges.edge_weight.dtype, torch.float32)
     else:
         dtype = torch.float32 if holds_ids(y) else torch.promote_types(y.dtype, torch.float32)
-    labels = read_labels(y, mask, num_classes, dtype, form)
+    labels = read_labels(y, as_tensor("mask", mask), num_classes, dtype, form)
     return _pose(_rescale(undirected_adjacency(edges, dtype)), labels)
 
 

@@ -191,6 +191,21 @@ def test_precomputed_distances_count_repeated_rows_once(dense):
     np.testing.assert_allclose(model.predict_proba(queries), expected.predict_proba(new), atol=1e-6)
 
 
+@pytest.mark.parametrize("dense", [True, False])
+def test_rounding_does_not_part_copies_and_an_outlier_does_not_merge_others(dense):
+    x, y = np.vstack([np.repeat(X, 10, axis=0), X[:1] + 1e9]), np.append(np.repeat(Y, 10), -1)
+    known = cdist(x, x)
+    if not dense:
+        known = KNeighborsTransformer(n_neighbors=100, algorithm="kd_tree").fit_transform(x)
+    values = known if dense else known.data
+    values += 1e-7 * np.random.default_rng(0).random(values.shape) * (values == 0)
+    before = values.copy()
+    expected = ImbalancedLabelClassifier(8, tol=1e-10).fit(x, y)
+    model = ImbalancedLabelClassifier(8, metric="precomputed", tol=1e-10).fit(known, y)
+    np.testing.assert_allclose(model.ranking_, expected.ranking_, atol=1e-6)
+    assert np.array_equal(values, before)
+
+
 def test_a_stored_zero_is_a_distance_and_an_empty_row_has_no_neighbour():
     distances = scipy.sparse.csr_array(([0.0, 2.0], ([1, 3], [0, 2])), shape=(5, 5))
     with pytest.warns(UserWarning, match="No label reaches 1 samples"):
