@@ -12,6 +12,7 @@ from pyg_mer.sparse.backends.compressed import Compressed
 
 BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
 FEWEST_WORDS = 32
+BYTES_A_SORTED_ENTRY = 32
 
 
 def is_bag(rows: int, width: int, nonzeros: float) -> bool:
@@ -23,12 +24,16 @@ def entries(x: Features) -> Tensor:
     return x.values if isinstance(x, SparseMatrix) else x
 
 
+def _check_filling_fits(x: SparseMatrix, columns: int, entry_bytes: int) -> None:
+    cause = f"'x' has {x.shape[0]} rows, and {columns} columns that are dense once centred"
+    way_out = "Use attributes='words' or 'raw', which keep it sparse."
+    check_fits_memory(x.shape[0] * columns * entry_bytes, x.device, cause, way_out)
+
+
 def as_dense(x: Features) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    cause = f"'x' is {x.shape[0]} x {x.shape[1]}, and dense once its columns are centred"
-    way_out = "Use attributes='words' or 'raw', which keep it sparse."
-    check_fits_memory(x.shape[0] * x.shape[1] * x.dtype.itemsize, x.device, cause, way_out)
+    _check_filling_fits(x, x.shape[1], x.dtype.itemsize)
     place = x.pattern.col.long().add_(x.pattern.row, alpha=x.shape[1])
     return x.values.new_zeros(x.shape[0] * x.shape[1]).index_add_(0, place, x.values).view(x.shape)
 
@@ -103,8 +108,11 @@ def with_full_columns(x: Features, chosen: Tensor) -> Features:
     if isinstance(x, Tensor):
         return x
     columns = chosen.nonzero()[:, 0].int()
+    if 2 * len(columns) > x.shape[1]:
+        return as_dense(x)
     if int(chosen.index_select(0, x.pattern.col).count_nonzero()) == x.shape[0] * len(columns):
         return x
+    _check_filling_fits(x, len(columns), BYTES_A_SORTED_ENTRY)
     nodes = torch.arange(x.shape[0], dtype=torch.int32, device=x.device)
     row, col = torch.cartesian_prod(nodes, columns).T
     parts = (x.pattern.row, row), (x.pattern.col, col), (x.values, x.values.new_zeros(len(row)))

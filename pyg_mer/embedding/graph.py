@@ -1,11 +1,13 @@
 """One graph as both models take it: tensors or a `Data` object, with attributes or without."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import N_KEYS
 
 from pyg_mer import inputs
@@ -19,14 +21,20 @@ from pyg_mer.sparse.backends import backend
 
 # A column's sums, weight and offset, and its place in the transposed structure.
 BYTES_A_COLUMN = 64
+# Beyond this an integer column, such as a time, may vary by less than float32 can resolve.
+LARGEST_SINGLE_INTEGER = 2**12
+
+Vector: TypeAlias = Tensor | np.ndarray
+Matrix: TypeAlias = Adjacency | np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
 class InputGraph:
     """Checked attributes and edges. Most passes of a fit never need the adjacency matrix."""
 
-    def __init__(self, x: Features, edges: Edges) -> None:
+    def __init__(self, x: Features, edges: Edges, output_dtype: torch.dtype) -> None:
         self.x = x  # without columns if there are no attributes
         self.edges = edges
+        self.output_dtype = output_dtype  # Large integers make `x` wider than this.
 
     @property
     def num_nodes(self) -> int:
@@ -62,8 +70,8 @@ class InputGraph:
 
 def read_graph(
     x: Any,
-    edge_index: Adjacency | None = None,
-    edge_weight: Tensor | None = None,
+    edge_index: Any = None,
+    edge_weight: Any = None,
     num_nodes: int | None = None,
     *,
     fewest_nodes: int = 0,
@@ -72,18 +80,26 @@ def read_graph(
     """The graph has at least `fewest_nodes`, even if its edges name fewer."""
     if isinstance(x, Data):
         if edge_index is not None or edge_weight is not None:
-            raise TypeError("A Data object brings its own edges. Pass it without 'edge_index'.")
+            raise TypeError(
+                "A Data object brings its own edges. Pass it alone, and store any weights as "
+                "data.edge_weight."
+            )
         num_nodes = stated_nodes(x) if num_nodes is None else num_nodes
-        x, edge_index, edge_weight = _parts(x, device)
+        x, edge_index, edge_weight = _parts(x)
     if edge_index is None:
-        raise TypeError("'edge_index' is missing. Pass it with 'x', or pass a Data object alone.")
+        raise TypeError(f"'edge_index' is missing, and 'x' is {_not_a_graph(x)}")
+    x = inputs.as_tensor("x", x)
+    parts = x, *inputs.as_graph(edge_index, edge_weight)
+    # Not `data.to`, which moves the caller's own object.
+    x, edge_index, edge_weight = (p if p is None or device is None else p.to(device) for p in parts)
     if num_nodes is not None:
         check_count("num_nodes", num_nodes, minimum=fewest_nodes)
     if x is None:
         edges = inputs.read_edges(edge_index, edge_weight, num_nodes)
         if num_nodes is None and edges.num_nodes < fewest_nodes:
             edges = inputs.read_edges(edge_index, edge_weight, fewest_nodes)
-        return InputGraph(_no_attributes(edges), edges)
+        x = _no_attributes(edges)
+        return InputGraph(x, edges, x.dtype)
     if not inputs.is_matrix(x):
         inputs.check_dense_features(x, batched=False)
     expected = max(x.size(0), fewest_nodes) if num_nodes is None else num_nodes
@@ -94,7 +110,25 @@ def read_graph(
         )
     edges = inputs.read_edges(edge_index, edge_weight, x.size(0))
     check_same_device("x", inputs.device_of(x), "edge_index", edges.edge_index.device)
-    return InputGraph(_read_attributes(x), edges)
+    dtype = torch.float64 if _dtype(x) == torch.float64 else torch.float32
+    return InputGraph(_read_attributes(x), edges, dtype)
+
+
+def _not_a_graph(value: object) -> str:
+    way_out = way_to_data(value) or (
+        "Pass one Data object, into which Batch.from_data_list joins several. Or pass 'x' and "
+        "then the edges, with None as 'x' if there are no attributes."
+    )
+    return f"{'None' if value is None else f'a {type(value).__name__}'}. {way_out}"
+
+
+def way_to_data(value: object) -> str | None:
+    """How to convert another kind of graph, or None if `value` is not one."""
+    if isinstance(value, HeteroData):
+        return "Convert it with to_homogeneous()."
+    if any(base.__module__.startswith("networkx") for base in type(value).__mro__):
+        return "Convert it with torch_geometric.utils.from_networkx(graph)."
+    return None
 
 
 def stated_nodes(data: Data) -> int | None:
@@ -103,13 +137,11 @@ def stated_nodes(data: Data) -> int | None:
     return data.num_nodes if is_stated else None
 
 
-def _parts(data: Data, device: torch.device | None) -> list[Any]:
+def _parts(data: Data) -> tuple[Any, Any, Any]:
     adjacency = data.adj_t if "adj_t" in data else data.edge_index
     if adjacency is None:
         raise ValueError(f"A graph needs 'edge_index' or 'adj_t', but one is {data}. Add either.")
-    parts = (data.x, adjacency, None if "adj_t" in data else data.edge_weight)
-    # Not `data.to`, which moves the caller's own object.
-    return [part if part is None or device is None else part.to(device) for part in parts]
+    return data.x, adjacency, None if "adj_t" in data else data.edge_weight
 
 
 def _no_attributes(edges: Edges) -> Tensor:
@@ -118,11 +150,24 @@ def _no_attributes(edges: Edges) -> Tensor:
     return edges.edge_index.new_zeros(edges.num_nodes, 0, dtype=dtype)
 
 
+def _dtype(x: Adjacency) -> torch.dtype:
+    return x.dtype if isinstance(x, Tensor) else x.dtype()
+
+
+def _widened(x: Adjacency) -> Adjacency:
+    """Large integers as float64."""
+    if _dtype(x) not in (torch.int16, torch.int32, torch.int64):
+        return x
+    values = inputs.feature_entries(x)[2] if inputs.is_matrix(x) else x
+    extremes = map(int, torch.aminmax(values)) if values.numel() else [0]
+    return x.to(torch.float64) if max(map(abs, extremes)) > LARGEST_SINGLE_INTEGER else x
+
+
 def _read_attributes(x: Adjacency) -> Features:
     width = x.size(1)
     cause, way_out = f"'x' has {width} columns", "Hash them into fewer."
     check_fits_memory(width * BYTES_A_COLUMN, inputs.device_of(x), cause, way_out)
-    features = read_features(x, sparsify=True)
+    features = read_features(_widened(x), sparsify=True)
     if isinstance(features, SparseMatrix):
         return features
     count = backend(features).mark_nonzeros(features)[1]

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import distributed
 from torch_geometric.data import Data, Dataset
 from tqdm.auto import tqdm
 
-from pyg_mer.embedding.graph import InputGraph, read_graph
+from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_graph, way_to_data
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.inputs import Adjacency
+from pyg_mer.embedding.pooling import pooled
 
 
 def single(graph: InputGraph) -> Passes[InputGraph]:
@@ -19,15 +19,15 @@ def single(graph: InputGraph) -> Passes[InputGraph]:
 
 def read_source(
     source: Any,
-    edge_index: Adjacency | None,
-    edge_weight: Tensor | None,
+    edge_index: Matrix | None,
+    edge_weight: Vector | None,
     num_nodes: int | None,
     stream_device: torch.device,
     group: "distributed.ProcessGroup | None",
     bar: tqdm,
 ) -> Passes[InputGraph]:
     tensors = edge_index is not None or edge_weight is not None
-    if tensors or isinstance(source, Data | Adjacency | None):
+    if tensors or isinstance(source, Data | Matrix | None) or way_to_data(source):
         graph = read_graph(source, edge_index, edge_weight, num_nodes)
         width, dtype = _common_attributes(graph, group)
         return Passes(lambda: [graph], width, dtype, graph.x.device, False, group, bar)
@@ -40,7 +40,7 @@ def read_source(
             graph.check_width(width, "the first graph has")
             yield graph
 
-    return Passes(graphs, width, dtype, stream_device, True, group, bar)
+    return Passes(lambda: pooled(graphs(), width), width, dtype, stream_device, True, group, bar)
 
 
 def _check_stream(source: Any, num_nodes: int | None) -> None:
@@ -59,9 +59,9 @@ def _check_stream(source: Any, num_nodes: int | None) -> None:
 
 def _read_item(data: object, device: torch.device | None) -> InputGraph:
     if not isinstance(data, Data):
+        way_out = way_to_data(data) or "Pass a list of them, or for one graph 'x' and 'edge_index'."
         raise TypeError(
-            f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. "
-            "Pass a PyG data set or DataLoader, or one graph as tensors."
+            f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. {way_out}"
         )
     return read_graph(data, device=device)
 

@@ -37,23 +37,20 @@ class FittedModule(torch.nn.Module):
         size = num_nodes * int(self.embedding_dim) * dtype.itemsize
         check_fits_memory(size, device, cause, "Lower it, or number the nodes consecutively.")
 
-    def _part(self, kind: type[Part], device: torch.device) -> Part:
-        """The buffers that the fields of a named tuple name."""
-        names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
-        return kind(*(self.get_buffer(name).to(device) for name in names))
+    def _state(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers(recurse=False, remove_duplicate=False))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Units could overflow in half precision, so the buffers move but keep their dtype."""
-        exact = dict(self.named_buffers(recurse=False))
+        exact = self._state()
         super()._apply(fn, recurse)
-        for name, buffer in self.named_buffers(recurse=False):
+        for name, buffer in self._state().items():
             if buffer.dtype != exact[name].dtype:
                 self._buffers[name] = exact[name].to(buffer.device)
         return self
 
     def get_extra_state(self) -> Tensor:
-        buffers = {name: buffer.shape for name, buffer in self.named_buffers(recurse=False)}
-        return self._record(buffers)
+        return self._record({name: buffer.shape for name, buffer in self._state().items()})
 
     def _record(self, buffers: Mapping[str, tuple[int, ...]], **changed: object) -> Tensor:
         """JSON in a tensor, since tools that handle a `state_dict` expect only tensors."""
@@ -106,6 +103,12 @@ class FittedModule(torch.nn.Module):
                 f"The state does not fit this {type(self).__name__}, and nothing was loaded: "
                 f"{'; '.join(faults)}. Make the model with the arguments of the saved one."
             )
+
+
+def part_of(state: Mapping[str, Tensor], kind: type[Part], device: torch.device) -> Part:
+    """The tensors that the fields of a named tuple name."""
+    names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+    return kind(*(state[name].to(device) for name in names))
 
 
 def _read_record(record: Tensor) -> dict[str, Any]:

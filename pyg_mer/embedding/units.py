@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import (
-    as_dense,
     column_sums,
     divide_rows,
     entries,
@@ -22,13 +21,12 @@ from pyg_mer.embedding.attributes import (
 )
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
+from pyg_mer.embedding.word_units import word_weights
 from pyg_mer.sparse import Features, inverse_power
 
 ATTRIBUTES = ("auto", "words", "measured", "raw")
 # In a bag of words, a column that is non-zero on this share of the nodes is a measurement.
 MEASURED_SHARE = 0.9
-# TF-IDF makes the typical entries of words differ by up to this factor from the median word's.
-WORD_RANGE = 10
 
 
 class Census(NamedTuple):
@@ -37,7 +35,6 @@ class Census(NamedTuple):
     num_nodes: int
     edge_unit: Tensor  # the mean weight of an edge
     frequency: Tensor  # of non-zero entries in each column
-    magnitude: Tensor  # the mean size of those entries
 
     @classmethod
     def take(cls, graphs: Passes[InputGraph]) -> Self:
@@ -45,15 +42,14 @@ class Census(NamedTuple):
             weights = graph.given_adjacency.values
             totals = weights.new_tensor([graph.num_nodes, len(weights)], dtype=torch.float64)
             volume = weights.sum(0, keepdim=True, dtype=torch.float64)
-            return torch.cat([totals, volume, graph.frequency, column_sums(graph.x, torch.abs)])
+            return torch.cat([totals, volume, graph.frequency])
 
-        sums = graphs.sum(count, 3 + 2 * graphs.width)
+        sums = graphs.sum(count, 3 + graphs.width)
         nodes, edges, volume = sums[:3]
-        frequency, mass = sums[3:].view(2, graphs.width)
         if nodes == 0:
             raise ValueError("The graph has no nodes. Fit on at least one.")
         edge_unit = (volume / edges).where(edges > 0, 1)
-        return cls(int(nodes), edge_unit, frequency, mass / frequency.clamp(min=1))
+        return cls(int(nodes), edge_unit, sums[3:])
 
     def words(self, attributes: str) -> Tensor:
         """Which columns are words."""
@@ -61,12 +57,6 @@ class Census(NamedTuple):
         if attributes == "auto" and is_bag(self.num_nodes, len(self.frequency), nonzeros):
             return self.frequency < MEASURED_SHARE * self.num_nodes
         return torch.full_like(self.frequency, attributes == "words", dtype=torch.bool)
-
-    def foreign_units(self, is_word: Tensor) -> Tensor:
-        """1 for each word, except a factor onto the median word for those far from it."""
-        used = is_word & (self.frequency > 0)
-        ratio = (self.magnitude.where(used, torch.nan).nanmedian() / self.magnitude).where(used, 1)
-        return ratio.where((ratio > WORD_RANGE) | (ratio < 1 / WORD_RANGE), 1)
 
 
 class ColumnUnits(NamedTuple):
@@ -89,18 +79,12 @@ class ColumnUnits(NamedTuple):
         is_word, frequency, nodes = census.words(attributes), census.frequency, census.num_nodes
         weight, offset = torch.ones_like(frequency), torch.zeros_like(frequency)
         if attributes == "auto":
-            weight = census.foreign_units(is_word)
+            weight = word_weights(graphs, frequency * is_word)
         if attributes == "raw" or is_word.all():
             return cls(weight, offset, is_word)
-
-        def squares(values: Tensor, mean: Tensor) -> Tensor:
-            return (values - mean).square_().mul_(values != 0)
-
-        mean = graphs.sum(lambda graph: column_sums(graph.x), len(weight)) / nodes
-        spread = graphs.sum(lambda graph: column_sums(graph.x, squares, mean), len(weight))
-        spread = ((spread + (nodes - frequency) * mean.square()) / nodes).sqrt()
-        # A constant column varies by rounding alone, in its entries or in their float64 sum.
-        rounding = max(torch.finfo(graphs.dtype).eps / 2, 1e-12)
+        mean, spread = _moments(graphs, census)
+        # A constant column may still vary by the rounding of its entries.
+        rounding = max(torch.finfo(graphs.dtype).eps / 2, 1e-15)
         varies = ~is_word & (spread > rounding * mean.abs())
         peers = frequency[is_word].sum() / nodes if is_word.any() else varies.sum()
         scale = inverse_power(spread * varies) / max(float(peers), 1) ** (1 / order)
@@ -111,11 +95,10 @@ class ColumnUnits(NamedTuple):
 
         With `sets`, only the sign of a word's entry counts.
         """
-        if not self.is_word.any():
-            x = as_dense(x) if self.offset.any() else x
-            return self._measurements(x), entries(x).new_zeros(x.shape[0])
         mixed = not self.is_word.all()
         x = with_full_columns(x, self.offset != 0) if mixed else x
+        if not self.is_word.any():
+            return self._measurements(x), entries(x).new_zeros(x.shape[0])
         if sets:
             words = scale_columns(map_entries(x, torch.sign), self.is_word)
         else:
@@ -129,3 +112,22 @@ class ColumnUnits(NamedTuple):
     def _measurements(self, x: Features) -> Features:
         by_column = self.offset.to(x.dtype), (self.column_weight * ~self.is_word).to(x.dtype)
         return map_entries(x, lambda values, mean, weight: (values - mean).mul_(weight), *by_column)
+
+
+def _moments(graphs: Passes[InputGraph], census: Census) -> tuple[Tensor, Tensor]:
+    """Each column's mean and standard deviation, to the last digits even under a large offset."""
+
+    def deviations(values: Tensor, mean: Tensor) -> Tensor:
+        return (values - mean).mul_(values != 0)
+
+    def squares(values: Tensor, mean: Tensor) -> Tensor:
+        return deviations(values, mean).square_()
+
+    def both(graph: InputGraph) -> Tensor:
+        return torch.stack([column_sums(graph.x, each, rough) for each in (deviations, squares)])
+
+    nodes, width = census.num_nodes, graphs.width
+    rough = graphs.sum(lambda graph: column_sums(graph.x), width) / nodes
+    of_zeros = (nodes - census.frequency) * torch.stack([-rough, rough.square()])
+    error, square = (graphs.sum(both, 2, width) + of_zeros) / nodes
+    return rough + error, (square - error.square()).relu().sqrt()

@@ -28,6 +28,15 @@ def prepared(x, idf):
     return normalize(x * (1 + len(x) / (x != 0).sum(0).clamp(min=1).double()).log() if idf else x)
 
 
+def without_word_units(x):
+    """Each column over `exp` of its level in the least-squares fit `log x_ij = row_i + level_j`."""
+    x = x.cpu().double()
+    row, col = x.nonzero().T
+    design = torch.cat([torch.eye(len(x))[row], torch.eye(x.size(1))[col]], 1).double()
+    levels = torch.linalg.lstsq(design, x[row, col, None].abs().log(), driver="gelsd").solution
+    return x / levels[len(x) :, 0].exp()
+
+
 def standardised(x):
     x = x.cpu().double()
     return (x - x.mean(0)) / x.std(0, correction=0)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_mer import EmbeddingPropagation
-from pyg_mer.embedding.ep import model as embedding_propagation
+from pyg_mer.embedding.ep import defaults
 from tests.embedding import oracle
 from tests.embedding.planted import centroid_accuracy, planted_graph
 from tests.graphs import FORMATS, KINDS, in_format, random_graph
@@ -70,7 +70,7 @@ def test_loss_and_gradients_equal_a_plain_loop(kind, batch_size, device, kernel)
     assert_close(*gradients)
 
 
-@pytest.mark.parametrize("readout", ["blended", "poster"])
+@pytest.mark.parametrize("readout", ["blended", "own"])
 @pytest.mark.parametrize("include_self", [False, True])
 @pytest.mark.parametrize("inductive", [False, True])
 def test_embedding_equals_a_plain_loop(inductive, include_self, readout, device):
@@ -121,7 +121,7 @@ def test_by_default_words_are_a_set_and_measurements_keep_their_size(device):
     data = planted_graph()
     measured = torch.randn(150, 2).double() * 7 + 100
     x, edge_index = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)
-    model = EmbeddingPropagation(150, 42, 8, readout="poster").double().fit(x, edge_index, epochs=2)
+    model = EmbeddingPropagation(150, 42, 8, readout="own").double().fit(x, edge_index, epochs=2)
     has = (data.x > 0).double()
     shares = [normalize(has, p=1), oracle.standardised(measured) / has.sum(1).mean()]
     expected = torch.cat(shares, 1) @ model.words.weight.detach().cpu()
@@ -132,7 +132,7 @@ def test_by_default_an_unseen_node_counts_its_own_words():
     data = planted_graph()
     seen, changed = data.subgraph(torch.arange(149)), data.clone()
     changed.x[149] = changed.x[149].roll(1)
-    for options, counts in ({}, True), ({"readout": "poster"}, False):
+    for options, counts in ({}, True), ({"readout": "own"}, False):
         model = EmbeddingPropagation(149, 40, 8, **options).fit(seen, epochs=2)
         assert torch.equal(model(data)[149], model(changed)[149]) != counts
 
@@ -237,7 +237,7 @@ def test_degenerate_input_gives_finite_output_of_full_width(kind, device):
 
 
 def test_a_large_graph_is_split_into_even_batches(monkeypatch):
-    monkeypatch.setattr(embedding_propagation, "BATCH_ENTRIES", 8 * 60)
+    monkeypatch.setattr(defaults, "BATCH_ENTRIES", 8 * 60)
     edge_index = planted_graph().edge_index
     assert EmbeddingPropagation(150, embedding_dim=2).loader(None, edge_index).batch_size == 150
     assert EmbeddingPropagation(150, embedding_dim=8).loader(None, edge_index).batch_size == 50

@@ -112,7 +112,7 @@ def test_progress_appears_only_on_a_long_fit_or_when_asked(make, capsys, monkeyp
         (low_rank, {}),
         (low_rank, {"num_hops": np.int64(2), "nonlinear": False}),
         (low_rank, {"readout": "thesis", "attributes": "measured"}),
-        (propagation, {"word_counts": True, "readout": "poster"}),
+        (propagation, {"word_counts": True, "readout": "own"}),
         (propagation, {"attributes": "measured", "margin": 2}),
     ],
 )
@@ -238,7 +238,10 @@ def test_autocast_trains():
 
 
 EDGE = torch.tensor([[0], [1]])
-WIDE = torch.sparse_coo_tensor(EDGE, [1], (10**6, 10**6))
+
+
+def wide(used):
+    return torch.sparse_coo_tensor(torch.arange(used).expand(2, -1), torch.ones(used), (10**6,) * 2)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +256,8 @@ WIDE = torch.sparse_coo_tensor(EDGE, [1], (10**6, 10**6))
             lambda: LowRankEmbedding().fit(torch.sparse_coo_tensor(EDGE, [1], (2, 10**13)), EDGE),
             "'x' has",
         ),
-        (lambda: LowRankEmbedding(2, attributes="measured").fit(WIDE, EDGE), "keep it sparse"),
+        (lambda: LowRankEmbedding(2, attributes="measured").fit(wide(10**6), EDGE), "keep it sp"),
+        (lambda: LowRankEmbedding(2, attributes="measured").fit(wide(10**5), EDGE), "keep it sp"),
         (lambda: EmbeddingPropagation(10**12), "'num_nodes' must be at most"),
         (lambda: EmbeddingPropagation(2 * 10**9, 0, 10**4), "'num_nodes' is"),
         (lambda: EmbeddingPropagation(9, 2 * 10**9, 10**4), "'in_channels' is"),

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.testing import assert_close
+from torch_geometric.data import Data
 
 from pyg_mer import EmbeddingPropagation, LowRankEmbedding
 from tests.embedding import oracle
@@ -55,19 +56,75 @@ def test_the_unit_and_the_origin_of_a_measurement_change_nothing(embed, words, s
     assert_alike(embed(other.to(device), edge_index), embed(x.to(device), edge_index))
 
 
-@pytest.mark.parametrize("unit", [1e-4, 777.7])
+@pytest.mark.parametrize("unit", [1e-4, 0.5, 3, 9, 777.7])
+@pytest.mark.parametrize("counts", [False, True])
 @pytest.mark.parametrize("embed", MODELS)
-def test_a_word_in_another_unit_is_brought_back(embed, unit):
+def test_the_unit_of_a_word_changes_nothing(embed, counts, unit):
     data = planted_graph()
-    x = (data.x > 0).double()
+    x = (data.x if counts else data.x > 0).double()
     other = torch.cat([x[:, :1] * unit, x[:, 1:]], 1)
     assert_alike(embed(other, data.edge_index), embed(x, data.edge_index))
+
+
+def test_the_scales_of_all_words_and_rows_together_change_nothing(device):
+    data = planted_graph()
+    x, edge_index = data.x.double().to(device), data.edge_index.to(device)
+    rows, columns = (torch.randn(size).exp().to(device) for size in ((150, 1), 40))
+    assert_alike(low_rank(x * rows * columns, edge_index), low_rank(x, edge_index))
+
+
+def test_the_unit_of_a_word_that_the_fit_never_saw_changes_nothing():
+    data = planted_graph()
+    model = LowRankEmbedding(8).fit(data.x * (torch.arange(40) > 0), data.edge_index)
+    assert_close(model(data.x * torch.tensor([50] + [1] * 39), data.edge_index), model(data))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "origin"),
+    [
+        (torch.int32, 1_700_000_000),
+        (torch.int32, 16_000_000),
+        (torch.int64, -1_700_000_000_000),
+        (torch.float64, 4e12),
+    ],
+)
+@pytest.mark.parametrize("words", [0, 40])
+@pytest.mark.parametrize("embed", MODELS)
+def test_a_timestamp_keeps_its_last_digit(embed, words, dtype, origin, device):
+    data = planted_graph().to(device)
+    # A mean of 2.5 is exact at every origin.
+    ticks = torch.stack([1 + torch.randperm(150) % 2 * 3, 2 + torch.randperm(150) % 2], 1)
+    bag, ticks = data.x[:, :words].to(dtype), ticks.to(device, dtype)
+    expected = embed(torch.cat([bag, ticks], 1).double(), data.edge_index)
+    x = torch.cat([bag, ticks + origin], 1)
+    for form in x, x.to_sparse_csr():
+        assert_alike(embed(form, data.edge_index).double(), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+def test_raw_columns_may_have_a_large_offset(dtype):
+    x = (torch.randn(150, 3) @ torch.randn(3, 400) * 9).to(dtype)
+    model, edge_index = LowRankEmbedding(6, attributes="raw"), planted_graph().edge_index
+    first, second = (model.fit(each, edge_index)(each, edge_index) for each in (x, x + 10**9))
+    assert first.dtype == second.dtype == torch.promote_types(dtype, torch.float32)
+    assert_close(second, first, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_stream_may_mix_small_and_large_integers(step):
+    graphs = [planted_graph(30, seed=seed) for seed in range(3)][::step]
+    for graph, most in zip(graphs[::step], (9, 9_000, 20_000), strict=True):
+        graph.x = torch.randint(most, (30, 3))
+    exact = [Data(graph.x.double(), graph.edge_index) for graph in graphs]
+    model, expected = LowRankEmbedding(16).fit(graphs), LowRankEmbedding(16).fit(exact)
+    assert_close(model(graphs[1]), expected(exact[1]).float(), atol=1e-3, rtol=0)
 
 
 def test_words_beside_measurements_equal_the_dense_formula(device):
     data, measured = planted_graph(), torch.randn(150, 2).double() * 9 + 2000
     words_a_node = (data.x > 0).sum() / 150
-    parts = oracle.prepared(data.x, idf=True), oracle.standardised(measured) / words_a_node**0.5
+    words = oracle.prepared(oracle.without_word_units(data.x), idf=True)
+    parts = words, oracle.standardised(measured) / words_a_node**0.5
     a = oracle.undirected(data.edge_index, None, 150)
     expected = oracle.low_rank_embedding(torch.cat(parts, 1), a, 30, weighted=True)
     graph = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)

@@ -1,14 +1,16 @@
 """Reads and checks what the encoders are given."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_same_device
+from pyg_mer.embedding.graph import Matrix, Vector
+from pyg_mer.inputs import as_tensor
 
-Input: TypeAlias = Tensor | tuple[Tensor, Tensor]
+Input: TypeAlias = Matrix | tuple[Matrix, Vector]
 
 
 def read_inputs(
@@ -17,7 +19,10 @@ def read_inputs(
     """For each name, the rows of its input and the node that owns each."""
     inputs = {} if inputs is None else inputs
     if not isinstance(inputs, Mapping):
-        raise TypeError(f"'inputs' must be a dict, but is a {type(inputs).__name__}.")
+        raise TypeError(
+            f"'inputs' must be a dict, but is a {type(inputs).__name__}. Key it by the names of "
+            f"the encoders, {names}."
+        )
     if set(inputs) != set(names):
         raise ValueError(
             f"'inputs' has {list(inputs)} but 'encoders' has {names}. "
@@ -29,22 +34,21 @@ def read_inputs(
 def count_rows(inputs: Mapping[str, Input] | None) -> int:
     """The number of nodes, if an input has one row for each, or else 0."""
     given = inputs.values() if isinstance(inputs, Mapping) else ()
-    return max((len(rows) for rows in given if isinstance(rows, Tensor) and rows.dim()), default=0)
+    return max((rows.shape[0] for rows in given if getattr(rows, "shape", ())), default=0)
 
 
 def _read_input(
     name: str, given: Input, num_nodes: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     name = f"inputs[{name!r}]"
-    parts = given if isinstance(given, tuple | list) else (given,)
-    if len(parts) not in (1, 2) or not all(
-        isinstance(part, Tensor) and part.dim() > 0 and part.layout == torch.strided
-        for part in parts
-    ):
+    parts: Sequence[Any] = given if isinstance(given, tuple | list) else (given,)
+    if len(parts) not in (1, 2) or any(getattr(part, "shape", ()) == () for part in parts):
         raise TypeError(
-            f"'{name}' must be a dense tensor or a pair of them, (values, nodes), but is a "
-            f"{type(given).__name__}. Convert it with torch.as_tensor or to_dense."
+            f"'{name}' must be a tensor with rows or a pair of them, (values, nodes), but is a "
+            f"{type(given).__name__}. Convert numbers with torch.tensor, and join rows that are "
+            "tensors with torch.stack."
         )
+    parts = [as_tensor(name, part).to_dense() for part in parts]
     for part in parts:
         check_same_device(name, part.device, "edge_index", device)
     values = parts[0].detach()
@@ -52,7 +56,8 @@ def _read_input(
     if owner.dim() != 1 or owner.dtype not in (torch.int32, torch.int64):
         raise TypeError(
             f"The nodes of '{name}' must be a vector of ids, but are {owner.dtype} of shape "
-            f"{list(owner.shape)}. Convert a mask with nonzero()."
+            f"{list(owner.shape)}. Convert a mask with torch.as_tensor(mask).nonzero()[:, 0], "
+            "and other ids with torch.as_tensor(ids).long().flatten()."
         )
     if len(values) != len(owner):
         raise ValueError(
@@ -65,5 +70,8 @@ def _read_input(
             "Number the nodes from 0."
         )
     if not values.isfinite().all():
-        raise ValueError(f"'{name}' holds NaN or infinite values. Leave those rows out.")
+        raise ValueError(
+            f"'{name}' holds NaN or infinite values. Pass only the other rows, as a pair "
+            "(values, nodes) that names each row's node."
+        )
     return values, owner.long()

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from pyg_mer.embedding.attributes import as_dense, select_columns
+from pyg_mer.embedding.attributes import as_dense, map_entries, select_columns
 from pyg_mer.embedding.ep.embedders import Encoder
 from pyg_mer.embedding.ep.rows import RowSelection, select_rows
+from pyg_mer.embedding.units import ColumnUnits
 from pyg_mer.sparse import Features, SparseMatrix
 from pyg_mer.sparse.dense_products import linear
 from pyg_mer.sparse.features import SPARSE_DENSITY
@@ -37,6 +38,12 @@ class Words(NamedTuple):
 
     shares: Features
     counts: Tensor
+
+    @classmethod
+    def read(cls, x: Features, units: ColumnUnits, sets: bool, dtype: torch.dtype) -> "Words":
+        shares, counts = units.apply(x, order=1, sets=sets)
+        counts = counts + (~units.is_word).any()  # All measurements together are one label.
+        return cls(map_entries(shares, lambda part: part.to(dtype)), counts.to(dtype))
 
     def for_training(self, columns: Tensor | None) -> "Words":
         """Only the columns of a mask, in the form whose products are the faster."""

@@ -1,14 +1,12 @@
 """Embedding Propagation."""
 
 from collections.abc import Mapping
-from math import ceil
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.data import Data
-from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import (
     check_choice,
@@ -17,8 +15,7 @@ from pyg_mer.checks import (
     check_probability,
     check_same_device,
 )
-from pyg_mer.embedding.attributes import map_entries
-from pyg_mer.embedding.ep import training
+from pyg_mer.embedding.ep import defaults, training
 from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot
 from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
 from pyg_mer.embedding.ep.label_types import Encoded, Identities, LabelType, Words
@@ -26,40 +23,32 @@ from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.ep.reconstruction import Reconstruction
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
-from pyg_mer.embedding.graph import InputGraph, read_graph, stated_nodes
+from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_graph, stated_nodes
 from pyg_mer.embedding.progress import progress_bar
 from pyg_mer.embedding.seeds import check_seed, seeded_generator
 from pyg_mer.embedding.sources import single
-from pyg_mer.embedding.state import RECORD, FittedModule
+from pyg_mer.embedding.state import RECORD, FittedModule, part_of
 from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
-from pyg_mer.inputs import Adjacency
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
 
-READOUTS = ("blended", "poster")
-# Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
-BATCH_ENTRIES = 2**28
-# An encoder's activations can be far larger than its output.
-ENCODER_BATCH_NODES = 2**12
-FULL_STEP_LR = 0.2
-WIDEST_MARGIN, NARROWEST_MARGIN = 5.0, 1.0
-# Up to this many nodes a word, the margin is the widest.
-RARE_WORD_USES = 40
+READOUTS = ("blended", "own")
 
 
 class EmbeddingPropagation(FittedModule):
-    """Embedding Propagation, from "Learning Graph Representations with Embedding Propagation"
-    (García-Durán and Niepert, 2017).
+    """Learns a vector for each node id and each word, such that a node resembles its neighbours.
 
-    A node has labels of several types: its identity, its words, and whatever `encoders` read.
-    For each type, `h(v)` is the mean embedding of the labels of `v`, and `r(v)` is the mean over
+    This is Embedding Propagation (García-Durán and Niepert, 2017). A node has labels of several
+    types, which are inputs and not classes: its identity, its words, and whatever `encoders` read.
+    For each type, `h(v)` is the mean vector of the labels of `v`, and `r(v)` is the mean over
     all the labels of its neighbours. Training minimises, for a random node `u` other than `v`,
 
         max(0, margin + ||r(v) - h(v)|| - ||r(v) - h(u)||).
 
     A node's embedding concatenates the types: identity, words, then the encoders in their order.
-    With `attributes="words"`, `readout="poster"` and a given margin, this is the paper's EP-B.
-    The graph is made undirected, parallel edges add up and self-loops are ignored. The
-    `state_dict` carries the settings.
+    `attributes="words"`, `readout="own"` and a given margin are the published model.
+
+    NumPy arrays and SciPy sparse matrices may stand for tensors. The graph is made undirected,
+    parallel edges add up and self-loops are ignored. The `state_dict` carries the settings.
 
     Args:
         num_nodes: The number of nodes to train on. Nodes with higher ids are unseen.
@@ -69,7 +58,7 @@ class EmbeddingPropagation(FittedModule):
             adds its vector to `h(v)` in proportion to its value.
         word_counts: Whether the entries of `x` weight the words. Otherwise a node has a word or
             does not.
-        readout: `"blended"` embeds every node by the mean of `h` and `r`. `"poster"` embeds seen
+        readout: `"blended"` embeds every node by the mean of `h` and `r`. `"own"` embeds seen
             nodes by `h` and unseen ones by `r`.
         margin: The margin of the loss. By default 5, falling to 1 as more nodes share each word.
         encoders: A module for each further label type, by name. It maps a batch of that type's
@@ -158,9 +147,9 @@ class EmbeddingPropagation(FittedModule):
 
     def fit(
         self,
-        x: Tensor | SparseTensor | Data | None,
-        edge_index: Adjacency | None = None,
-        edge_weight: Tensor | None = None,
+        x: Matrix | Data | None,
+        edge_index: Matrix | None = None,
+        edge_weight: Vector | None = None,
         *,
         inputs: Mapping[str, Input] | None = None,
         epochs: int = 50,
@@ -219,7 +208,7 @@ class EmbeddingPropagation(FittedModule):
             is_used = graph.frequency > 0
             with training.only_rows(self.words, is_used) as words:
                 sampler = self._sampler(graph, labels, batch_size, num_neighbors, is_used)
-                lr = lr or FULL_STEP_LR / len(sampler) ** 0.5
+                lr = lr or defaults.learning_rate(len(sampler))
                 learners = [Learner(self.identities, lr, identity_decay)]
                 learners += [] if words is None else [Learner(words, lr, word_decay)]
                 learners += [Learner(encoder, encoder_lr) for encoder in self.encoders.values()]
@@ -230,9 +219,9 @@ class EmbeddingPropagation(FittedModule):
 
     def loader(
         self,
-        x: Tensor | SparseTensor | Data | None,
-        edge_index: Adjacency | None = None,
-        edge_weight: Tensor | None = None,
+        x: Matrix | Data | None,
+        edge_index: Matrix | None = None,
+        edge_weight: Vector | None = None,
         *,
         inputs: Mapping[str, Input] | None = None,
         batch_size: int | None = None,
@@ -277,9 +266,9 @@ class EmbeddingPropagation(FittedModule):
     @torch.no_grad()
     def forward(
         self,
-        x: Tensor | SparseTensor | Data | None,
-        edge_index: Adjacency | None = None,
-        edge_weight: Tensor | None = None,
+        x: Matrix | Data | None,
+        edge_index: Matrix | None = None,
+        edge_weight: Vector | None = None,
         *,
         inputs: Mapping[str, Input] | None = None,
         inductive: bool = False,
@@ -295,7 +284,7 @@ class EmbeddingPropagation(FittedModule):
             inputs: As in `fit`, for the whole graph.
             inductive: Whether every node is embedded by `r` alone.
             include_self: Whether `r` also averages over the node's own labels. Otherwise an unseen
-                node's own words do not count. By default it does, except for `"poster"`.
+                node's own words do not count. By default it does, except for `"own"`.
             num_nodes: The size of the whole graph, if neither `x` nor the edges show it.
 
         Returns:
@@ -319,7 +308,7 @@ class EmbeddingPropagation(FittedModule):
         return torch.cat(parts, 1).to(table.dtype)
 
     def _training_graph(
-        self, x: Any, edge_index: Adjacency | None, edge_weight: Tensor | None
+        self, x: Any, edge_index: Matrix | None, edge_weight: Vector | None
     ) -> InputGraph:
         if isinstance(x, Data) and stated_nodes(x) not in (None, self.num_nodes):
             raise ValueError(
@@ -347,10 +336,8 @@ class EmbeddingPropagation(FittedModule):
         seen = torch.arange(size, device=device) < self.num_nodes
         labels: list[LabelType] = [Identities(None, seen.to(dtype))]
         if self.in_channels:
-            units = self._part(ColumnUnits, device)
-            shares, counts = units.apply(graph.x, order=1, sets=not self.word_counts)
-            counts = counts + (~units.is_word).any()  # All measurements together are one label.
-            labels.append(Words(map_entries(shares, lambda part: part.to(dtype)), counts.to(dtype)))
+            units = part_of(self._state(), ColumnUnits, device)
+            labels.append(Words.read(graph.x, units, not self.word_counts, dtype))
         return labels + [Encoded.read(values, owner, size, dtype) for values, owner in encoded]
 
     def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
@@ -366,15 +353,16 @@ class EmbeddingPropagation(FittedModule):
         columns: Tensor | None = None,
     ) -> Sampler:
         if batch_size is None:
-            most = ENCODER_BATCH_NODES if self.encoders else BATCH_ENTRIES / self.embedding_dim
-            batch_size = ceil(self.num_nodes / ceil(self.num_nodes / most))
+            batch_size = defaults.batch_size(
+                self.num_nodes, self.embedding_dim, bool(self.encoders)
+            )
         check_count("batch_size", batch_size)
         if num_neighbors is not None:
             check_count("num_neighbors", num_neighbors, maximum=MAX_INDEX)
         labels = [
             each.for_training(columns) if isinstance(each, Words) else each for each in labels
         ]
-        margin = self.margin or default_margin(graph.frequency * self.is_word.to(graph.x.device))
+        margin = self.margin or defaults.margin(graph.frequency * self.is_word.to(graph.x.device))
         types = [TypeSampler(each, margin) for each in self._reconstructions(graph, labels)]
         return Sampler(types, int(batch_size), num_neighbors, seeded_generator(self.seed))
 
@@ -383,18 +371,11 @@ class EmbeddingPropagation(FittedModule):
         return [*tables, *self.encoders.values()]
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Tensor]:
-        shapes = {name: buffer.shape for name, buffer in self.named_buffers(recurse=False)}
-        record = self._record(shapes, attributes="words", word_counts=True, readout="poster")
+        shapes = {name: buffer.shape for name, buffer in self._state().items()}
+        record = self._record(shapes, attributes="words", word_counts=True, readout="own")
         return self._unit_weights() | {RECORD: record}
 
     def __repr__(self) -> str:
         encoders = f", encoders={list(self.encoders)}" if self.encoders else ""
         sizes = f"{self.num_nodes}, {self.in_channels}, {self.embedding_dim}"
         return f"{type(self).__name__}({sizes}{encoders})"
-
-
-def default_margin(frequency: Tensor) -> float:
-    """A wide margin averages over more triplets. Rare words need that, and it blurs common ones."""
-    uses = float(frequency.sum() / frequency.count_nonzero().clamp(min=1))
-    narrowed = WIDEST_MARGIN * (RARE_WORD_USES / max(uses, RARE_WORD_USES)) ** 0.5
-    return max(narrowed, NARROWEST_MARGIN)

@@ -1,14 +1,16 @@
 """The form without attributes: a node is described by its links to the fitted nodes."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from pyg_mer.embedding.attributes import column_sums, select_columns
+from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
+from pyg_mer.embedding.units import Census
 from pyg_mer.graph.smoothing import random_walk, sum_of_steps
 from pyg_mer.linalg.subspace import principal_axes
 from pyg_mer.sparse import SparseMatrix, inverse_power
@@ -49,25 +51,31 @@ class LinkForm(NamedTuple):
     mean: Tensor  # [directions]
     axes: Tensor  # [directions, rank]
 
-    @classmethod
-    def fit(
-        cls, graphs: Passes[SparseMatrix], width: int, hops: int, generator: torch.Generator
-    ) -> Self:
-        (adjacency,) = graphs.items()
-        degree = adjacency.row_sums().double()
-        rarity = degree.sum() * inverse_power(degree)
-        links = Links(adjacency, rarity)
-        size = round(WIDENING * width)
-        basis = row_space(graphs.map(lambda _: links), adjacency.shape, size, ROUNDS, generator)
-        projection = basis.formed()
-        smoothed = links.smoothed(projection, hops)
-        mean = column_sums(smoothed) / len(smoothed)
-        rows = _unit_rows(smoothed.sub_(mean.to(smoothed.dtype)))
-        values, axes = principal_axes(gram(rows), width, rows.dtype)
-        # U S^1/2 in place of U S, or a few large communities would drown the small ones.
-        return cls(rarity, projection, mean, axes * values**-0.25)
-
     def embed(self, adjacency: SparseMatrix, width: int, hops: int) -> Tensor:
         smoothed = Links(adjacency, self.rarity).smoothed(self.projection, hops)
         axes = pad(self.axes, (0, width - self.axes.size(1)))
         return _unit_rows(full_product(smoothed.sub_(self.mean.to(smoothed.dtype)), axes))
+
+
+def fit_links(
+    graphs: Passes[InputGraph], census: Census, width: int, hops: int, generator: torch.Generator
+) -> LinkForm:
+    if graphs.streamed or graphs.group is not None:
+        raise ValueError(
+            "Without 'x', nodes are known only by their ids, which mean nothing in another "
+            "graph. Fit on one graph in one process, or give the nodes attributes."
+        )
+    (graph,) = graphs.items()
+    adjacency = graph.adjacency_in(census.edge_unit, graphs.dtype)
+    degree = adjacency.row_sums().double()
+    rarity = degree.sum() * inverse_power(degree)
+    links = Links(adjacency, rarity)
+    size = round(WIDENING * width)
+    basis = row_space(graphs.map(lambda _: links), adjacency.shape, size, ROUNDS, generator)
+    projection = basis.formed()
+    smoothed = links.smoothed(projection, hops)
+    mean = column_sums(smoothed) / len(smoothed)
+    rows = _unit_rows(smoothed.sub_(mean.to(smoothed.dtype)))
+    values, axes = principal_axes(gram(rows), width, rows.dtype)
+    # U S^1/2 in place of U S, or a few large communities would drown the small ones.
+    return LinkForm(rarity, projection, mean, axes * values**-0.25)

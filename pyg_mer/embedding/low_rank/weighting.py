@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import as_sparse
+from pyg_mer.embedding.attributes import as_sparse, column_sums
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import Census, ColumnUnits
+from pyg_mer.embedding.units import MEASURED_SHARE, Census, ColumnUnits
 
 # The share of whole numbers from which words are taken to be counts.
 COUNTED_SHARE = 0.9
@@ -18,7 +18,8 @@ def weighted_units(
     """The units of the columns, with the words weighted by inverse document frequency."""
     units = ColumnUnits.measure(graphs, census, attributes, order=2)
     if idf is None:
-        idf = _are_counts(graphs, census, units.is_word & (units.column_weight == 1))
+        # "auto" removes each word's unit, and with it any such weight that it came with.
+        idf = attributes == "auto" or (attributes == "words" and _are_counts(graphs, census))
     if not idf:
         return units
     # The 1 keeps a word that every node has from vanishing.
@@ -26,16 +27,22 @@ def weighted_units(
     return units._replace(column_weight=units.column_weight * rarity.where(units.is_word, 1))
 
 
-def _are_counts(graphs: Passes[InputGraph], census: Census, columns: Tensor) -> bool:
+def centered_units(graphs: Passes[InputGraph], census: Census, units: ColumnUnits) -> ColumnUnits:
+    """Centres full columns entry by entry: after a product, a large offset has cost its digits."""
+    mean = graphs.sum(lambda graph: column_sums(graph.x), graphs.width) / census.num_nodes
+    return units._replace(offset=mean * (census.frequency >= MEASURED_SHARE * census.num_nodes))
+
+
+def _are_counts(graphs: Passes[InputGraph], census: Census) -> bool:
     """Counts are whole multiples of the least in their row, even after `NormalizeFeatures`."""
 
     def whole_multiples(graph: InputGraph) -> Tensor:
         x = as_sparse(graph.x)
-        sizes = x.scaled(cols=columns.to(x.dtype)).values.abs_()
+        sizes = x.values.abs()
         sizes.masked_fill_(sizes == 0, torch.inf)
         least = torch.segment_reduce(sizes, "min", offsets=x.pattern.by_row.ptr, unsafe=True)
         ratios = x.with_values(sizes).scaled(rows=1 / least).values
         return (ratios.add_(1e-3).frac_() < 2e-3).count_nonzero()
 
-    total = float(census.frequency[columns].sum())
+    total = float(census.frequency.sum())
     return total > 0 and float(graphs.sum(whole_multiples)) >= COUNTED_SHARE * total

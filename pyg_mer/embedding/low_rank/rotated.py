@@ -1,4 +1,4 @@
-"""The embedding of the thesis's Algorithm 1, which `Z` only rotates."""
+"""The form as first published: leading singular vectors, which `Z` only rotates."""
 
 from typing import NamedTuple, Self
 
@@ -29,7 +29,7 @@ class Smoothed:
         return self.part.transposed_times(self.walk.transposed_power(matrix, self.hops))
 
 
-class ThesisForm(NamedTuple):
+class RotatedForm(NamedTuple):
     projection: Tensor  # [used columns, rank]
     smoothed_projection: Tensor
 
@@ -43,10 +43,8 @@ class ThesisForm(NamedTuple):
         num_nodes: int,
         generator: torch.Generator,
     ) -> Self:
-        smoothed, shape = (
-            parts.map(lambda part: Smoothed(part, hops)),
-            (num_nodes, len(basis.vectors)),
-        )
+        smoothed = parts.map(lambda part: Smoothed(part, hops))
+        shape = (num_nodes, len(basis.vectors))
         other = row_space(smoothed, shape, len(z) + OVERSAMPLING, ROUNDS, generator)
         vectors = other.formed()
         total = smoothed.sum(lambda rows: gram(rows.times(vectors)), *other.mixing.shape)

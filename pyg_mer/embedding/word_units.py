@@ -1,0 +1,73 @@
+"""The unit of each word, in a bag whose rows may each have been scaled too."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pyg_mer.embedding.attributes import as_sparse, column_sums
+from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.passes import Passes
+from pyg_mer.sparse import inverse_power
+
+TOLERANCE = 1e-5  # on the logarithm of a unit
+MAX_PASSES = 10
+
+
+class Logarithms:
+    """`log |entry|` for the words of one graph."""
+
+    def __init__(self, graph: InputGraph, is_word: Tensor) -> None:
+        x = as_sparse(graph.x)
+        sizes = x.scaled(cols=is_word.to(x.dtype)).values.abs_()
+        self.present = x.with_values(sizes.sign())
+        self.logs = x.with_values(sizes.add_(1 - self.present.values).log_())
+        self.by_word = self.present.transposed()
+        self.share = inverse_power(self.present.row_sums())
+
+    def row_means(self, level: Tensor, less_logs: bool) -> Tensor:
+        """For each word, the sum over its rows of their mean of `level`, or of `level - logs`."""
+        sums = self.present @ level.to(self.logs.dtype)
+        sums = sums - self.logs.row_sums() if less_logs else sums
+        return self.by_word @ (sums * self.share)
+
+
+def word_weights(graphs: Passes[InputGraph], frequency: Tensor) -> Tensor:
+    """One over each word's typical entry, or 0 where `frequency` is 0 and no unit can be known.
+
+    It fits `log |entry| = row's level + word's level` by least squares. The start, each word's own
+    mean, takes out its unit exactly. The steps from there take out the scales of the rows.
+    """
+    is_word, share = frequency > 0, inverse_power(frequency)
+    if not is_word.any():
+        return share
+    parts = graphs.map(lambda graph: Logarithms(graph, is_word))
+
+    def row_means(level: Tensor, less_logs: bool = False) -> Tensor:
+        return parts.sum(
+            partial(Logarithms.row_means, level=level, less_logs=less_logs), len(share)
+        )
+
+    level = parts.sum(lambda part: column_sums(part.logs), len(share)) * share
+    if level.any():  # Else the entries are all 1, as they often are.
+        residual = row_means(level, less_logs=True)
+        level += _solve(lambda each: frequency * each - row_means(each), residual, share, graphs)
+    return torch.exp(-level) * is_word
+
+
+def _solve(
+    times: Callable[[Tensor], Tensor], residual: Tensor, scale: Tensor, graphs: Passes[InputGraph]
+) -> Tensor:
+    """Conjugate gradients with a diagonal preconditioner, where every product is a pass."""
+    solution, direction = torch.zeros_like(residual), residual * scale
+    size = residual @ direction
+    for _ in range(MAX_PASSES):
+        if graphs.agree((residual * scale).abs().max()) < TOLERANCE:
+            break
+        image = times(direction)
+        step = size / (direction @ image)
+        solution, residual = solution + step * direction, residual - step * image
+        size, before = residual @ (residual * scale), size
+        direction = residual * scale + size / before * direction
+    return solution
