@@ -7,13 +7,16 @@ from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.reliability import reliability
 from pyg_mer.propagation.shares import softmax
 
 # The weights of the logits' terms. The graph's is for two labels a class, and falls with more.
-OWN, SMOOTHED, GRAPH = 1.5, 3.0, 2.0
-STEPS, MOST_SMOOTHING = 8, 0.9
-# Below this smoothness the edges say little about the classes, and the prior is left as it is.
-TELLING_EDGES = 0.1
+OWN, VOTES, HINTS, GRAPH = 0.5, 3.0, 3.0, 2.0
+RELIABLE, RELIABLE_POWER = 64.0, 16
+SHARPNESS, TEMPERATURE, KEPT = 2.5, 4.0, 0.5
+STEPS, SMOOTHING = 8, 0.9
+# Below this smoothness the edges say little about the classes, and the correction fades.
+TELLING_EDGES = 0.25
 
 
 def count_classes(prior: Tensor, num_classes: int | None) -> int:
@@ -49,20 +52,28 @@ def prior_logits(prior: Tensor, balanced: bool, problem: Problem, graph: Tensor)
     """Logits from the prior and from `graph`, the probabilities of the graph alone."""
     labels, walk, shares = problem.labels, problem.graph.walk(), overall_shares(problem, balanced)
     # A model's confidence, and its leaning to classes with many labels, are not taken on trust.
-    own = standardised((prior + 1e-4).log_())
-    own -= own.mean(0) * shares.randomness * (shares.target > 0)
-    beliefs = softmax(shares.shifted(standardised(own).mul_(OWN)))
+    given = standardised((prior + 1e-4).log_())
+    own = standardised(given - given.mean(0) * shares.randomness * (shares.target > 0))
+    beliefs = softmax(shares.shifted(SHARPNESS * own))
 
-    # Averaging helps neither if neighbours are unrelated, nor if they agree already.
-    agreement = smoothness(beliefs, walk)
-    gain = (4 * agreement * (1 - agreement)).sqrt_()
-    smoothed = labels.hold(beliefs, labels.distributions())
-    for _ in range(STEPS):
-        smoothed = (walk @ smoothed).lerp_(beliefs, 1 - MOST_SMOOTHING * gain)
-    logits = (smoothed + 1e-3).log_().mul_(SMOOTHED)
-    logits.addcmul_(graph_evidence(graph, problem), 2 * GRAPH * gain / shares.labels_a_class)
-    corrected = softmax(shares.shifted(logits).div_(SMOOTHED / 2))
+    def smoothed(values: Tensor, known: Tensor) -> Tensor:
+        result = sources = labels.hold(values.clone(), known)
+        for _ in range(STEPS):
+            result = (walk @ result).lerp_(sources, 1 - SMOOTHING)
+        return result
+
+    # Averaged beliefs are votes, and averaged logits also pool the hints of unsure nodes.
+    known = labels.distributions()
+    logits = smoothed(beliefs, known).add_(1e-3).log_().mul_(VOTES).add_(own, alpha=OWN)
+    logits.add_(standardised(smoothed(own, standardised(known))), alpha=HINTS)
+    logits.addcmul_(graph_evidence(graph, problem), 2 * GRAPH / shares.labels_a_class)
+    # A model that is nearly always right outweighs all that, however unsure it is.
+    weight = reliability(given, labels, walk).pow_(RELIABLE_POWER).mul_(RELIABLE)
+    logits = shares.shifted(logits).addcmul_(given, weight)
+    corrected = softmax(logits.div_(TEMPERATURE + weight / SHARPNESS))
+
     # A node keeps its prior as far as that is sure of it, and the edges bear the prior out.
-    kept = prior.square().sum(2, keepdim=True).mul_(agreement)
+    agreement = smoothness(beliefs, walk)
+    kept = prior.square().sum(2, keepdim=True).mul_(KEPT * agreement)
     mixed = prior.lerp(corrected, (1 - kept).mul_((agreement / TELLING_EDGES).clamp_(max=1)))
     return mixed.clamp_(min=torch.finfo(mixed.dtype).tiny).log_()

@@ -85,20 +85,32 @@ def test_features_equal_their_dense_formula(stray, signal, device, kernel):
     )
 
 
-def test_a_prior_equals_its_dense_formula(device, kernel):
-    y, index, x = communities()
+@pytest.mark.parametrize(("signal", "stray"), [(0.7, 0.15), (1.5, 0.15), (0.7, 0.6)])
+def test_a_prior_equals_its_dense_formula(signal, stray, device, kernel):
+    y, index, x = communities(signal=signal, stray=stray)
     dense, prior = Dense(y, index), x[:, :3].double().softmax(1)
-    own = standardised((prior + 1e-4).log())
-    own = standardised(own - own.mean(0) * min(1, 4 * dense.unevenness))
-    beliefs = dense.shifted(1.5 * own).softmax(1)
-    agreement, smoothed = dense.smoothness(beliefs), dense.held(beliefs)
-    gain = (4 * agreement * (1 - agreement)).sqrt()
-    for _ in range(8):
-        smoothed = dense.held(beliefs).lerp(dense.walk @ smoothed, 0.9 * gain)
-    logits = dense.shifted(3 * (smoothed + 1e-3).log() + 2 * gain * dense.evidence)
-    expected = (logits / 1.5).softmax(1).lerp(prior, agreement * prior.square().sum(1, True))
-    *given, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
-    assert_close(dense.model(*given, prior=prior), dense.held(expected), 1e-7)
+    given = standardised((prior + 1e-4).log())
+    own = standardised(given - given.mean(0) * min(1, 4 * dense.unevenness))
+    beliefs = dense.shifted(2.5 * own).softmax(1)
+    powers = [(0.9 * dense.walk).matrix_power(step) for step in range(9)]
+    smooth = 0.1 * sum(powers[:8]) + powers[8]
+    hints = standardised(smooth @ own.index_copy(0, NODES, standardised(dense.Y)))
+    votes = (smooth @ dense.held(beliefs) + 1e-3).log()
+    logits = dense.shifted(3 * votes + 3 * hints + own / 2 + 2 * dense.evidence)
+
+    hard = (8 * given).softmax(1)
+    around = dense.walk @ hard - hard.mean(0)
+    each, margin = (around * (hard - hard.mean(0))).sum(1), given.sort(1).values.diff()[:, -1]
+    of_labels = (around[NODES] * (dense.Y - hard.mean(0))).sum(1).mean()
+    of_labels -= each.std(correction=0) / len(NODES) ** 0.5
+    right = each.mean() / max(each.mean(), each @ margin**2 / (margin @ margin), of_labels)
+    weight = 64 * right**16
+    corrected = ((logits + weight * given) / (4 + weight / 2.5)).softmax(1)
+    agreement = dense.smoothness(beliefs)
+    share = (1 - agreement * prior.square().sum(1, True) / 2) * min(1, 4 * agreement)
+    expected = prior.lerp(corrected, share)
+    *inputs, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
+    assert_close(dense.model(*inputs, prior=prior), dense.held(expected), 1e-7)
 
 
 def test_features_lift_a_poor_graph_and_noise_does_not_spoil_a_good_one():
@@ -148,6 +160,31 @@ def test_a_sure_and_right_prior_survives_a_poorer_graph():
     nodes = torch.tensor([0, 1, 90, 91, 140, 141])
     assert accuracy(MODEL(y, index, nodes), y) < 0.85
     assert accuracy(MODEL(y, index, nodes, prior=(8 * indicator(y)).softmax(1).float()), y) > 0.99
+
+
+@pytest.mark.parametrize("confidence", [0.03, 0.3, 3])
+@pytest.mark.parametrize("signal", [1.8, 4.0])
+@pytest.mark.parametrize("sizes", [(900, 500, 400), (1500, 300)])
+def test_an_accurate_prior_survives_a_poorer_graph_however_unsure_it_is(sizes, signal, confidence):
+    y, index, x = communities(sizes, links=2, stray=0.4, signal=signal)
+    prior, nodes = (confidence * x[:, : len(sizes)]).softmax(1), torch.arange(0, 1800, 40)
+    assert accuracy(MODEL(y, index, nodes), y) < accuracy(prior, y) - 0.1
+    assert accuracy(MODEL(y, index, nodes, prior=prior), y) > accuracy(prior, y) - 0.005
+
+
+def test_accurate_but_unsure_tags_survive_too():
+    y, index, _ = communities((900, 500, 400), links=2, stray=0.4)
+    tags, model = indicator(y).float(), ImbalancedLabelPropagation(multilabel=True)
+    found = model(tags, index, torch.arange(0, 1800, 40), prior=0.45 + 0.1 * tags)
+    assert ((found > 0.5) == tags).double().mean() > 0.995
+
+
+def test_a_prior_that_is_as_sure_of_its_errors_is_still_corrected():
+    y, index, _ = communities((900, 500, 400))
+    guess = y.where(torch.rand(1800) < 0.6, y[torch.randperm(1800)])
+    prior = (5 * indicator(guess)).softmax(1).float()
+    found = MODEL(y, index, torch.arange(0, 1800, 20), prior=prior)
+    assert accuracy(found, y) > accuracy(prior, y) + 0.15
 
 
 def test_a_prior_can_predict_a_class_without_a_label():
