@@ -1,7 +1,10 @@
-"""What the four methods have in common."""
+"""What the four methods have in common, and what keeps the tests from skipping unseen."""
 
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -80,3 +83,24 @@ def test_only_the_classifier_needs_scikit_learn():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "imported\n"
     assert "sklearn" in done.stderr.splitlines()[-1]
+
+
+def test_no_skip_depends_on_a_module_of_ours():
+    probe = (
+        r"""(?:importorskip|find_spec)\(\s*["']([\w.]+)|except \(?(Import|ModuleNotFound)Error"""
+    )
+    tests = Path(__file__).parent.rglob("*.py")
+    found = [hit for path in tests for hit in re.findall(probe, path.read_text(encoding="utf-8"))]
+    optional = {"faiss", "networkx", "onnxruntime", "onnxscript", "pandas", "sklearn", "triton"}
+    assert {(module or caught).split(".")[0] for module, caught in found} <= optional
+
+
+@pytest.mark.parametrize(("allowed", "code"), [("GPU", 1), ("GPU|PYG_MER_DATA", 0)])
+def test_a_skip_for_another_reason_fails_the_run(allowed, code, tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
+    (tmp_path / "test_data.py").write_text("def test_it(data_root): pass")
+    monkeypatch.delenv("PYG_MER_DATA", raising=False)
+    command = [sys.executable, "-m", "pytest", f"--may-skip={allowed}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "1 skipped" in done.stdout
+    assert done.returncode == code
