@@ -1,4 +1,4 @@
-"""Goes past the thesis on a citation graph, by learning from unlabelled nodes too."""
+"""Trains MERGCN on a citation graph, learning from its unlabelled nodes too."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Trains the thesis's MER-GCN on a citation graph."""
+"""Trains MERGCN on a citation graph, with the architecture of Deng (2021)."""
 
 import argparse
 import copy

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+from types import NoneType
 
 import torch
 from torch import Tensor
@@ -48,6 +49,8 @@ def check_is_tensor(name: str, values: object) -> None:
 def conversion(name: str, kind: type) -> str:
     """How to turn a value of this type into the argument `name`."""
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if kind in (NoneType, tuple) or "pyg_mer" in libraries:
+        return "Pass one plain tensor."
     if "networkx" in libraries:
         return (
             "Convert it with torch_geometric.utils.from_networkx(graph), which numbers the nodes "

@@ -87,7 +87,8 @@ def matrix_entries(matrix: Adjacency, name: str) -> tuple[Tensor, Tensor, Tensor
     if matrix.dim() - matrix.dense_dim() != 2:
         raise ValueError(
             f"A sparse '{name}' must have two sparse dimensions, but has shape "
-            f"{list(matrix.shape)}. Batch graphs with PyG's DataLoader."
+            f"{list(matrix.shape)}. Convert one matrix with to_dense().to_sparse_csr(), and "
+            "batch several graphs with PyG's DataLoader."
         )
     # Reading compressed layouts directly saves a sort, and keeps their order of entries.
     if matrix.layout == torch.sparse_csr:
@@ -194,11 +195,11 @@ def count_nodes(edge_index: Adjacency, num_nodes: int | None) -> int:
     if is_matrix(edge_index):
         num_nodes = edge_index.size(0) if num_nodes is None else num_nodes
         check_matrix_shape(edge_index, (num_nodes, num_nodes))
-    elif num_nodes is None and isinstance(edge_index, EdgeIndex):
-        num_nodes = max(edge_index.get_sparse_size())
     elif num_nodes is None:
         num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         cause = f"'edge_index' names node {num_nodes - 1}"
+        if isinstance(edge_index, EdgeIndex):  # `get_sparse_size` would store its guess in it.
+            num_nodes = max(num_nodes, *(size or 0 for size in edge_index.sparse_size()))
     check_nodes_fit(int(num_nodes), cause.format(num_nodes), device_of(edge_index))
     return int(num_nodes)
 
@@ -253,7 +254,7 @@ def feature_entries(x: Tensor | SparseTensor) -> tuple[Tensor, Tensor, Tensor]:
     if values.dim() != 1:
         raise ValueError(
             f"A sparse 'x' must hold one number an entry, but holds {list(values.shape[1:])}. "
-            "Convert it with to_dense().to_sparse_csr()."
+            "Convert it with to_dense().flatten(1).to_sparse_csr()."
         )
     return row, col, values
 

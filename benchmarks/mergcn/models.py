@@ -17,6 +17,7 @@ from pyg_mer import MERGCN, PreparedGraph, SERWConv, accelerate, serw_norm
 from pyg_mer.serw.builder import adjacency_matrix
 from pyg_mer.serw.walks import WalkGraph
 from pyg_mer.sparse.dropout import dropout
+from pyg_mer.sparse.projection import residual_and_bias
 from pyg_mer.sparse.softmax import row_softmax
 
 VARIANTS = ["rw", "sym", "unnorm", "mixed"]
@@ -62,7 +63,7 @@ class AttentionLayer(SERWConv):
         return self._convolve(
             dropout(weights, self.dropout, self.training),
             dropout(projected, self.feature_dropout, self.training),
-            self._offset(x),
+            residual_and_bias(self.res, x, self.bias),
         )
 
 

@@ -19,7 +19,7 @@ from pyg_mer.sparse import use_kernel
 from pyg_mer.sparse.backends import KERNELS, is_transformed, traceable_backend
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dropout import dropout
-from pyg_mer.sparse.projection import Projection, mean_of_heads
+from pyg_mer.sparse.projection import Projection, mean_of_heads, residual_and_bias
 from pyg_mer.sparse.softmax import row_softmax
 from pyg_mer.sparse.unsorted import is_exporting
 
@@ -127,9 +127,7 @@ class GATConv(torch_geometric.nn.GATConv):
         if not self._fuses(first, second):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         with use_kernel(self.kernel):
-            offset = self.bias
-            if self.res is not None and second is not None:
-                offset = self.res(second) if offset is None else self.res(second) + offset
+            offset = residual_and_bias(self.res, second, self.bias)
             source, target = self._project(first, second)
             shape = self._shape(source, target, edge_index, size)
             settings = Settings(

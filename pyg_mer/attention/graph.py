@@ -116,7 +116,7 @@ def _read_matrix(
             "'edge_attr' cannot get new loops beside a sparse matrix, which has its own order of "
             "edges. Pass a plain 'edge_index', or add_self_loops=False."
         )
-    target, source, values = inputs.matrix_entries(matrix, "edge_index")
+    index, values = inputs.unpack(matrix, None)
     if edge_attr is None and values is not None and values.dim() > 1:
         edge_attr = values
-    return torch.stack([source, target]), edge_attr
+    return index, edge_attr

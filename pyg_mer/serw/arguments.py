@@ -8,7 +8,8 @@ from torch import Tensor
 from pyg_mer import inputs
 from pyg_mer.checks import check_count
 from pyg_mer.inputs import Adjacency
-from pyg_mer.sparse import SparseMatrix
+from pyg_mer.serw.options import Walks
+from pyg_mer.sparse import SparseMatrix, precision
 
 
 class Sides(NamedTuple):
@@ -21,6 +22,9 @@ class Sides(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return self.targets, self.sources
+
+    def gain_loops(self, walks: Walks) -> bool:
+        return walks.add_self_loops and not self.bipartite
 
 
 def read_sides(edge_index: Adjacency, num_nodes: int | tuple[int, int] | None, flow: str) -> Sides:
@@ -79,7 +83,7 @@ def read_graph(
 def weight_dtype(dtype: torch.dtype | None, like: Tensor | SparseMatrix | None) -> torch.dtype:
     """The given dtype, or else float32 unless `like` is float64: less would lose small weights."""
     if dtype is None:
-        return torch.float64 if like is not None and like.dtype == torch.float64 else torch.float32
+        return torch.float32 if like is None else precision(like.dtype)
     if not dtype.is_floating_point:
         raise TypeError(f"'dtype' must be a floating-point type, but is {dtype}.")
     return dtype

@@ -19,6 +19,11 @@ from pyg_mer.sparse.backends import choice, needs_gradient
 from pyg_mer.sparse.cache import NO_CACHE, ContentCache
 from pyg_mer.sparse.unsorted import UnsortedMatrix, UnsortedPattern, is_exporting, is_leaving_torch
 
+WEIGHTS_AS_INPUTS = (
+    "Pass the 'edge_index' and 'edge_serw' of serw_norm or SERWTransform as inputs. MERGCN takes "
+    "'edge_serw' by name, so to trace it, wrap it in a module that does."
+)
+
 
 def check_walks_fit(
     edge_index: Tensor, nodes: int, heads: int, looped: bool, dtype: torch.dtype
@@ -54,8 +59,8 @@ def build_weights(
         return _derived(graph.edge_index, graph.edge_weight, sides, walks, dtype, cache)
     if is_leaving_torch():
         raise ValueError(
-            "ONNX and torch.jit.trace cannot derive walk weights, and would fix the graph. Pass "
-            "the 'edge_index' and 'edge_serw' of serw_norm or SERWTransform as inputs."
+            "ONNX and torch.jit.trace cannot derive walk weights, and would fix the graph. "
+            + WEIGHTS_AS_INPUTS
         )
     options = (list(map(int, walks.lengths)), *walks[1:], dtype, choice.kernel, cache.handle)
     *structure, values = _derive_when_run(graph.edge_index, graph.edge_weight, *sides, *options)
@@ -96,7 +101,7 @@ def _given(
         target = int(walks.flow == "source_to_target")
         unsorted: Any = UnsortedPattern(edge_index[target], edge_index[1 - target], sides.shape)
         return UnsortedMatrix(unsorted, edge_serw[:, :heads].to(dtype))
-    loops = Loops.CHECK if walks.add_self_loops and not sides.bipartite else Loops.KEEP
+    loops = Loops.CHECK if sides.gain_loops(walks) else Loops.KEEP
     pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
 
     def sort(edge_serw: Tensor) -> SparseMatrix:
@@ -104,8 +109,9 @@ def _given(
         if not torch.compiler.is_compiling():
             inputs.check_finite("edge_serw", values)
             # A pipeline that moves edges moves those of every graph, so one graph tells.
-            if loops == Loops.CHECK and cache.is_first("order of weights"):
-                _check_order(SparseMatrix(pattern, values.detach()), walks.variant)
+            if loops == Loops.CHECK:
+                given = SparseMatrix(pattern, values.detach())
+                cache.once("order of weights", lambda: _check_order(given, walks.variant))
         return SparseMatrix(pattern, values)
 
     if torch.compiler.is_compiling() or needs_gradient(edge_serw):
@@ -122,7 +128,7 @@ def _derived(
     dtype: torch.dtype,
     cache: ContentCache,
 ) -> SparseMatrix:
-    heads, looped = len(walks.lengths), walks.add_self_loops and not sides.bipartite
+    heads, looped = len(walks.lengths), sides.gain_loops(walks)
     check_walks_fit(edge_index, max(sides.shape), heads, looped, dtype)
     loops = Loops.APPEND if looped else Loops.KEEP
     pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
@@ -146,7 +152,9 @@ def _derived(
     return found.first_heads(heads)
 
 
-@torch.library.custom_op("pyg_mer::walk_weights", mutates_args=())
+@torch.library.custom_op(
+    "pyg_mer::walk_weights", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+)
 def _derive_when_run(
     edge_index: Tensor, edge_weight: Tensor | None, targets: int, sources: int, bipartite: bool,
     lengths: list[int], variant: str, add_self_loops: bool, flow: str,
@@ -162,7 +170,7 @@ def _derive_when_run(
 
 @_derive_when_run.register_fake
 def _(edge_index: Tensor, _weight: Tensor | None, *options: Any) -> list[Tensor]:
-    targets, sources, bipartite, lengths, _, add_self_loops, flow, dtype, _, _ = options
-    loops = Loops.APPEND if add_self_loops and not bipartite else Loops.KEEP
-    structure = new_pattern(edge_index, targets, sources, flow, loops)
-    return [*structure, edge_index.new_empty(structure[1].size(0), len(lengths), dtype=dtype)]
+    sides, walks, dtype = Sides(*options[:3]), Walks(*options[3:7]), options[7]
+    loops = Loops.APPEND if sides.gain_loops(walks) else Loops.KEEP
+    structure = new_pattern(edge_index, *sides.shape, walks.flow, loops)
+    return [*structure, edge_index.new_empty(structure[1].size(0), len(walks.lengths), dtype=dtype)]

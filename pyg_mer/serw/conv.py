@@ -10,7 +10,7 @@ from torch_geometric.nn.inits import zeros
 from pyg_mer import pyg
 from pyg_mer.checks import check_choice, check_count, check_probability
 from pyg_mer.graph.messages import edge_list, pair_shape
-from pyg_mer.inputs import Adjacency
+from pyg_mer.inputs import Adjacency, is_matrix, matrix_shape
 from pyg_mer.limits import MAX_STEPS, check_layer_fits
 from pyg_mer.serw.options import Walks, check_walk
 from pyg_mer.serw.prepared import PreparedGraph, prepare
@@ -19,7 +19,7 @@ from pyg_mer.sparse.backends import KERNELS
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dropout import dropout
 from pyg_mer.sparse.features import as_features
-from pyg_mer.sparse.projection import Projection, mean_of_heads
+from pyg_mer.sparse.projection import Projection, mean_of_heads, residual_and_bias
 
 
 class SERWConv(pyg.PlainPropagation, MessagePassing):
@@ -142,7 +142,7 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
             `[..., N, heads * out_channels]`, or `[..., N, out_channels]` if `concat` is False.
         """
         with use_kernel(self.kernel):
-            source, target, num_targets = self._read_sides(x, size)
+            source, target, num_targets = self._read_sides(x, edge_index, size)
             walks = Walks(range(self.heads), self.variant, self.self_loops, self.flow)
             graph = prepare(
                 source, num_targets, edge_index, edge_weight, edge_serw, walks, self._cache
@@ -151,13 +151,8 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
                 pyg.check_edge_mask(self, graph.num_given_edges)
             matrix = dropout(graph.matrix.first_heads(self.heads), self.dropout, self.training)
             projected = dropout(self.lin(source), self.feature_dropout, self.training)
-            out = self._convolve(matrix, projected, self._offset(target))
+            out = self._convolve(matrix, projected, residual_and_bias(self.res, target, self.bias))
         return (out, self._edge_list(matrix)) if return_attention_weights else out
-
-    def _offset(self, target: Features | None) -> Tensor | None:
-        if self.res is None or target is None:
-            return self.bias
-        return self.res(target) if self.bias is None else self.res(target) + self.bias
 
     def _convolve(self, matrix: SparseMatrix, x: Tensor, offset: Tensor | None) -> Tensor:
         """From `[..., N, heads * channels]` to the output."""
@@ -175,7 +170,7 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
         return offset.add(out, alpha=1 / self.hops)
 
     def _read_sides(
-        self, x: Any, size: tuple[int, int] | None
+        self, x: Any, graph: Adjacency | PreparedGraph, size: tuple[int, int] | None
     ) -> tuple[Features, Features | None, int | None]:
         """The features of sources and of targets, and the number of targets if they differ."""
         first, second = x if isinstance(x, (tuple, list)) else (x, x)
@@ -185,7 +180,9 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
         source = as_features(raw_source, self._cache)
         target: Features | None = source
         if raw_target is None:
-            target = None
+            target, matrix = None, graph.matrix if isinstance(graph, PreparedGraph) else graph
+            if size is None and (matrix is not graph or is_matrix(graph)):
+                size = matrix_shape(matrix)[:: 1 if side else -1]
         elif raw_target is not raw_source:
             target = as_features(raw_target, self._cache)
 

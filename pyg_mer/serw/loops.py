@@ -10,7 +10,7 @@ from torch_geometric.data.storage import EdgeStorage
 
 from pyg_mer.pyg import edge_attributes
 from pyg_mer.serw.walks import mean_weights
-from pyg_mer.sparse.backends.on_torch.structure import pair_keys
+from pyg_mer.sparse import pair_keys
 
 FillValue = float | Mapping[str, Any] | None
 
@@ -23,7 +23,7 @@ def store_looped(
     changed = {name: edge_serw}
     for key in _per_edge_keys(store, fill_value) - {name}:
         if key == "edge_weight":
-            changed[key] = _with_loop_weights(store.edge_weight, looped, store.size(0))
+            changed[key] = _with_loop_weights(store.edge_weight, looped)
         else:
             changed[key] = _padded(key, store[key], looped.size(1) - edges, fill_value)
     if (order := _sorted_order(looped, edges)) is not None:
@@ -47,10 +47,10 @@ def _per_edge_keys(store: EdgeStorage, fill_value: FillValue) -> set[str]:
     return {key for key in keys if named.get(key, 0) is not None}
 
 
-def _with_loop_weights(weight: Tensor, looped: Tensor, num_nodes: int) -> Tensor:
+def _with_loop_weights(weight: Tensor, looped: Tensor) -> Tensor:
     given, loops = looped.tensor_split([len(weight)], dim=1)
     dtype = weight.dtype if weight.is_floating_point() else torch.get_default_dtype()
-    means = mean_weights(given.unbind(), weight.flatten(), num_nodes)[loops[0]]
+    means = mean_weights(given.unbind(), weight.flatten(), int(looped.max()) + 1)[loops[0]]
     return torch.cat([weight.to(dtype), means.to(dtype).view(-1, *weight.shape[1:])])
 
 
@@ -67,7 +67,10 @@ def _padded(key: str, values: Any, count: int, fill_value: FillValue) -> Any:
         )
     fill = 1 if fill is None else fill
     if isinstance(values, Tensor):
-        return torch.cat([values, values.new_full((count, *values.shape[1:]), fill)])
+        if isinstance(fill, str):
+            raise TypeError(f"The 'fill_value' of '{key}' is {fill!r}. Pass a number, or one row.")
+        row = torch.as_tensor(fill, dtype=values.dtype, device=values.device)
+        return torch.cat([values, row.expand(count, *values.shape[1:])])
     if isinstance(values, np.ndarray):
         return np.concatenate([values, np.full((count, *values.shape[1:]), fill, values.dtype)])
     return [*values, *[fill] * count]

@@ -115,6 +115,11 @@ class MERGCN(BasicGNN):
             f"'hidden_channels' is {hidden_channels} and 'num_layers' is {num_layers}",
             "Use a smaller model.",
         )
+        if (out_channels is None or kwargs.get("jk")) and (output_heads > 1 or output_hops):
+            raise ValueError(
+                "With 'jk', or without 'out_channels', every layer is a hidden one. Leave out "
+                "'output_heads' and 'output_hops', and use 'heads' and 'hops'."
+            )
         kwargs.update(output_hops=output_hops, heads=heads, output_heads=output_heads)
         super().__init__(
             in_channels, hidden_channels, num_layers, out_channels, dropout, act, **kwargs
@@ -217,7 +222,7 @@ class MERGCN(BasicGNN):
         if self.convs[0].flow != "source_to_target":
             raise ValueError(
                 "NeighborLoader gathers the sources of a node's edges, so inference needs the "
-                "default 'flow'. Flip 'edge_index' instead."
+                "default 'flow'. Flip 'edge_index', and load the state into a model with that flow."
             )
         fan_out = [-1] * max(conv.hops for conv in self.convs)
         if (

@@ -10,7 +10,7 @@ from pyg_mer import inputs
 from pyg_mer.checks import check_same_device
 from pyg_mer.inputs import Adjacency
 from pyg_mer.serw.arguments import Sides, check_heads, read_graph, read_sides, weight_dtype
-from pyg_mer.serw.builder import build_weights
+from pyg_mer.serw.builder import WEIGHTS_AS_INPUTS, build_weights
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
 from pyg_mer.sparse import Features, SparseMatrix
 from pyg_mer.sparse.cache import NO_CACHE, ContentCache
@@ -59,7 +59,9 @@ class PreparedGraph:
                 "weights, or pass them to the layer with a plain 'edge_index'."
             )
         if graph.edge_serw is not None:
-            heads, walk_lengths = heads or max(graph.edge_serw.size(1), 1), None
+            if walk_lengths is not None:
+                raise ValueError("'edge_serw' is used as given, so pass no 'walk_lengths' with it.")
+            heads = heads or max(graph.edge_serw.size(1), 1)
         walks = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
         sides, dtype = read_sides(edge_index, num_nodes, flow), weight_dtype(dtype, given)
         matrix = build_weights(graph, sides, walks, dtype, NO_CACHE)
@@ -75,10 +77,10 @@ class PreparedGraph:
                 self.options["add_self_loops"] = add_self_loops
 
     @torch.inference_mode(False)
-    def to(self, device: torch.device | str) -> "PreparedGraph":
-        """Returns the graph on another device."""
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "PreparedGraph":
+        """Returns the graph on another device. `non_blocking` is for `Data.to`, and unused."""
         moved = copy.copy(self)
-        moved.matrix = self.matrix.to(device).for_training()
+        moved.matrix = self.matrix.to(torch.device(device)).for_training()
         return moved
 
     def __repr__(self) -> str:
@@ -126,8 +128,7 @@ def _check_suits(
 ) -> None:
     if not isinstance(graph, _Found) and is_leaving_torch():
         raise ValueError(
-            "ONNX and torch.jit.trace cannot hold a PreparedGraph. Pass the 'edge_index' and "
-            "'edge_serw' of serw_norm or SERWTransform as inputs."
+            f"ONNX and torch.jit.trace cannot hold a PreparedGraph. {WEIGHTS_AS_INPUTS}"
         )
     for name, theirs in graph.options.items():
         if theirs != (ours := getattr(walks, name)):
@@ -137,8 +138,10 @@ def _check_suits(
             )
     if graph.matrix.shape != shape:
         raise ValueError(
-            f"The PreparedGraph has {graph.matrix.shape[1]} nodes, but the features call for shape "
-            f"{list(shape)}. Prepare it with 'num_nodes' equal to the rows of 'x'."
+            f"The PreparedGraph has {graph.matrix.shape[1]} nodes that send and "
+            f"{graph.matrix.shape[0]} that receive, but the features call for {shape[1]} and "
+            f"{shape[0]}. Prepare it with 'num_nodes' equal to the rows of 'x', or for a pair of "
+            "features with a pair."
         )
     check_same_device("edge_index", graph.matrix.device, "x", device)
     check_heads("edge_index", graph.matrix.heads, len(walks.lengths))

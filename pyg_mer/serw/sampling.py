@@ -128,7 +128,11 @@ class SamplingCorrection(BaseTransform):
         owner = torch.repeat_interleave(counts)
         rank = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
         loops = self.loops[self.first_loop[nodes][owner] + rank]
-        added = {key: self.data[key][loops] for key in edge_attributes(self.data.edge_stores[0])}
+        keys = edge_attributes(self.data.edge_stores[0])
+        # A loader of nodes slices the edges' own labels. One of links replaces them.
+        if "batch_size" in batch and len(self.data.get("edge_label", ())) == self.data.num_edges:
+            keys += ["edge_label"] * ("edge_label" in batch)
+        added = {key: self.data[key][loops] for key in keys}
         for key, values in {"e_id": loops, **added}.items():
             device = batch[key].device
             batch[key] = torch.cat([batch[key][between.to(device)], values.to(device)])

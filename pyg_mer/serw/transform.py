@@ -26,10 +26,11 @@ class SERWTransform(BaseTransform):
 
     Args:
         attr_name: The name of the stored weights. It must contain "edge".
-        fill_value: What new loops get in edge attributes: one number, or one for each name.
-            Floating-point attributes get 1 by default, and others need a value. Data with a row
-            for each edge but no "edge" in their name, and `edge_label`, must be named here, with
-            None to leave them as they are. In `edge_weight` a loop gets its node's mean.
+        fill_value: What new loops get in edge attributes: one number, or a number or row for
+            each name. Floating-point attributes get 1 by default, and others need a value. Data
+            with a row for each edge but no "edge" in their name, and `edge_label`, must be named
+            here, with None to leave them as they are. In `edge_weight` a loop gets its node's
+            mean.
 
     Example:
         >>> data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), num_nodes=3)
@@ -76,8 +77,8 @@ class SERWTransform(BaseTransform):
                 )
             if "edge_index" not in store:
                 raise ValueError(
-                    "The graph has no 'edge_index'. Apply SERWTransform first, and then "
-                    f"ToSparseTensor(attr={self.attr_name!r})."
+                    "The graph has no 'edge_index'. Give it one, or if it has 'adj_t', apply "
+                    f"SERWTransform first and then ToSparseTensor(attr={self.attr_name!r})."
                 )
             self._transform_store(store)
         return data

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from pyg_mer.linalg.eigenvector import log_leading_eigenvector
-from pyg_mer.sparse import SparseMatrix, inverse_power
+from pyg_mer.sparse import SparseMatrix, inverse_power, mirrored
 from pyg_mer.sparse.backends import differentiable_backend, needs_gradient
-from pyg_mer.sparse.backends.on_torch.walks import mirrored
 
 # The counts of this many lengths are held at once.
 _LENGTHS_AT_ONCE = 16

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.backends import backend, trainable
+from pyg_mer.sparse.backends import backend, choice, trainable
 
 Value = TypeVar("Value")
 
@@ -52,11 +52,11 @@ class ContentCache:
         """The cache with this handle, or a new one if an exported program has outlived it."""
         return _caches.get(int(handle)) or ContentCache()
 
-    def is_first(self, kind: str) -> bool:
-        """True once for each kind, for work that need not be repeated."""
-        first = kind not in self._kept
-        self._kept.setdefault(kind, [])
-        return first
+    def once(self, kind: str, check: Callable[[], None]) -> None:
+        """Runs a check that need not be repeated after it has passed."""
+        if kind not in self._kept:
+            check()
+            self._kept[kind] = []
 
     def get(
         self,
@@ -70,7 +70,8 @@ class ContentCache:
 
         `build` gets the private copies, which its result may keep.
         """
-        label = (kind, options, *[(each.shape, each.dtype, each.device) for each in tensors])
+        forms = [(each.shape, each.dtype, each.device) for each in tensors]
+        label = (kind, options, choice.kernel, *forms)
         kept = self._kept.get(kind, [])
         candidates = [
             entry
@@ -94,8 +95,8 @@ class ContentCache:
 
 
 class _NoCache(ContentCache):
-    def is_first(self, kind: str) -> bool:
-        return True
+    def once(self, kind: str, check: Callable[[], None]) -> None:
+        check()
 
     def get(
         self, kind: str, tensors: Sequence[Tensor], options: Hashable, build: Any, *_: Any

@@ -9,6 +9,7 @@ from pyg_mer import inputs
 from pyg_mer.inputs import Adjacency
 from pyg_mer.limits import check_fits_index
 from pyg_mer.sparse.backends import backend, needs_gradient, on_numba
+from pyg_mer.sparse.backends.tensors import precision
 from pyg_mer.sparse.cache import NO_CACHE, ContentCache
 from pyg_mer.sparse.matrix import SparseMatrix
 from pyg_mer.sparse.pattern import Pattern
@@ -41,7 +42,7 @@ def read_features(x: Adjacency, *, sparsify: bool = False) -> Features:
 
 
 def _floats(values: Tensor) -> Tensor:
-    return values.detach().to(torch.promote_types(values.dtype, torch.float32))
+    return values.detach().to(precision(values.dtype))
 
 
 def _sparsified(x: Tensor, cache: ContentCache) -> Features:

@@ -7,9 +7,14 @@ from torch import Tensor
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.limits import check_fits_index
-from pyg_mer.sparse.backends import choice, differentiable_backend, needs_gradient, trainable
+from pyg_mer.sparse.backends import (
+    backend,
+    choice,
+    differentiable_backend,
+    needs_gradient,
+    trainable,
+)
 from pyg_mer.sparse.backends.compressed import Compressed
-from pyg_mer.sparse.backends.on_numba.tiles import CACHED_BYTES
 from pyg_mer.sparse.backends.on_torch.structure import merge_repeats
 from pyg_mer.sparse.operators import product
 from pyg_mer.sparse.pattern import Pattern
@@ -63,7 +68,7 @@ class SparseMatrix:
     def for_training(self) -> "SparseMatrix":
         """The same matrix with everything ready that a backward pass needs."""
         self.pattern.for_operators(transposed=True)
-        if self.values.is_cpu and self.values.nbytes <= CACHED_BYTES:  # Quick to read at random.
+        if backend(self.values).is_quick_at_random(self.values):
             return self
         by_col = self.pattern.sort_by_col(self.values.detach())
         return SparseMatrix(self.pattern, self.values, by_col)
@@ -110,16 +115,12 @@ class SparseMatrix:
     def row_sums(self) -> Tensor:
         return differentiable_backend(self.values).row_sums(self.pattern.by_row, self.values)
 
-    def col_sums(self) -> Tensor:
-        axes = self.pattern.by_row, self.pattern.by_col
-        return differentiable_backend(self.values).col_sums(*axes, self.values)
-
     def to(self, device: torch.device | str) -> "SparseMatrix":
         return SparseMatrix(self.pattern.to(device), self.values.to(device))
 
-    def multiply(self, dense: Tensor, add: Tensor | None = None, transpose: bool = False) -> Tensor:
+    def multiply(self, dense: Tensor, add: Tensor | None = None) -> Tensor:
         """`self @ dense + add` in one pass. `add` is shaped like the result, or like its rows."""
-        rows, cols = self.shape[::-1] if transpose else self.shape
+        rows, cols = self.shape
         operand = dense if dense.dim() == 2 else dense[..., None].flatten(1)
         # The kernels do not check bounds.
         if operand.size(0) != cols or operand.size(1) % self.heads:
@@ -132,10 +133,10 @@ class SparseMatrix:
         if add is not None:
             width = operand.size(1)
             if add.dtype != dense.dtype or add.shape not in ((width,), (rows, width)):
-                return self.multiply(dense, transpose=transpose) + add
-        structure = self.pattern.for_operators(transpose or needs_gradient(dense, self.values))
+                return self.multiply(dense) + add
+        structure = self.pattern.for_operators(needs_gradient(dense, self.values))
         out = product(
-            operand, self.values, self.values_by_col, add, *structure, transpose, choice.kernel
+            operand, self.values, self.values_by_col, add, *structure, False, choice.kernel
         )
         return out if dense.dim() == 2 else out.view(rows, *dense.shape[1:])
 

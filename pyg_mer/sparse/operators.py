@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.backends import backend, needs_gradient
+from pyg_mer.sparse.backends import backend, is_forward_mode, needs_gradient
 from pyg_mer.sparse.backends.compressed import Compressed
-from pyg_mer.sparse.backends.on_numba.launch import is_batched
+from pyg_mer.sparse.backends.tensors import is_batched, precision
 
 
 class Operator:
@@ -46,6 +46,10 @@ class Operator:
         self.eager = function.apply
 
     def __call__(self, first: Tensor, *rest: Any) -> Any:
+        if is_forward_mode():  # An operator without a rule for it would give tangents of zero.
+            raise NotImplementedError(
+                "The sparse kernels have no forward-mode gradients. Use torch.autograd.grad."
+            )
         # A compiler traces backward passes on subclasses of Tensor.
         if (
             torch.compiler.is_compiling()
@@ -55,11 +59,6 @@ class Operator:
             return self.registered(first, *rest)
         watched = needs_gradient(first, *[each for each in rest[:3] if isinstance(each, Tensor)])
         return (self.eager if watched else self.forward)(first, *rest)
-
-
-def precision(tensor: Tensor) -> torch.dtype:
-    """The dtype of sums over `tensor`."""
-    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def _product(
@@ -80,7 +79,7 @@ def _product(
     if values.numel() == 0 or dense.numel() == 0 or dense.is_meta:
         out = dense.new_zeros(axis.size, dense.size(1))
         return out if add is None else out.add_(add)
-    return primitives.product(axis, values.to(precision(dense)), dense, add)
+    return primitives.product(axis, values.to(precision(dense.dtype)), dense, add)
 
 
 def _new_product(dense: Tensor, *arguments: Any) -> Tensor:
@@ -120,12 +119,12 @@ def _entry_dots(
 ) -> Tensor:  # fmt: skip
     """For every entry `(i, j)` and head, the dot product of `left[i]` and `right[j]`."""
     if col.numel() == 0 or left.numel() == 0 or left.is_meta:
-        return left.new_zeros(col.size(0), heads, dtype=precision(left))
+        return left.new_zeros(col.size(0), heads, dtype=precision(left.dtype))
     return backend(left, kernel).entry_dots(Compressed(row_ptr, col), left, right, heads)
 
 
 def _new_dots(left: Tensor, right: Tensor, row_ptr: Tensor, col: Tensor, *rest: Any) -> Tensor:
-    return left.new_empty(col.size(0), rest[-2], dtype=precision(left))
+    return left.new_empty(col.size(0), rest[-2], dtype=precision(left.dtype))
 
 
 def _save_dots(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -8,31 +8,20 @@ from torch_geometric.nn import Linear
 
 from pyg_mer.inputs import check_dtype, check_width
 from pyg_mer.limits import check_fits_memory, check_layer_fits
-from pyg_mer.sparse.backends import backend, is_transformed, on_numba
-from pyg_mer.sparse.backends.on_numba.tall import TallProduct
+from pyg_mer.sparse.backends import backend, is_transformed
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.dense_products import AVX512_GOES_UNUSED, linear
 from pyg_mer.sparse.features import Features, as_features, without_zeros
 from pyg_mer.sparse.unsorted import is_exporting
 
-# The compiled product needs its weights in the cache, and enough work to pay for its call.
-_MOST_WEIGHTS, _FEWEST_MULTIPLICATIONS = 2**16, 2**21
-
 
 def dense_projection(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T`, compiled where the weights are few and torch leaves AVX-512 unused."""
-    if (
-        not torch.compiler.is_compiling()
-        and AVX512_GOES_UNUSED
-        and type(x) is Tensor
-        and weight.numel() <= _MOST_WEIGHTS
-        and x.numel() * weight.size(0) >= _FEWEST_MULTIPLICATIONS
-        and (x.dim(), x.dtype, weight.dtype) == (2, torch.float32, torch.float32)
-        and (x.is_cpu and weight.is_cpu and backend(x) is on_numba)
-        and not (torch.is_autocast_enabled("cpu") or is_transformed() or is_exporting())
-    ):
-        return TallProduct.apply(x, weight.t(), False)
-    return linear(x, weight)
+    out = None
+    recorded = torch.compiler.is_compiling() or is_exporting() or is_transformed()
+    if AVX512_GOES_UNUSED and not recorded and type(x) is Tensor:
+        out = backend(x).narrow_linear(x, weight)
+    return linear(x, weight) if out is None else out
 
 
 def project(x: Features, weight: Tensor, cache: ContentCache) -> Tensor:
@@ -77,6 +66,13 @@ class Projection(Linear):
 
     def forward(self, x: Features) -> Tensor:
         return project(x, self.weight, self._cache)
+
+
+def residual_and_bias(res: Any, x: Features | None, bias: Tensor | None) -> Tensor | None:
+    """What a layer adds to its aggregation."""
+    if res is None or x is None:
+        return bias
+    return res(x) if bias is None else res(x) + bias
 
 
 def mean_of_heads(x: Tensor, heads: int) -> Tensor:

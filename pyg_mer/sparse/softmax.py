@@ -6,8 +6,9 @@ from torch import Tensor
 
 from pyg_mer.sparse.backends import backend, choice, needs_gradient
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.tensors import precision
 from pyg_mer.sparse.matrix import SparseMatrix
-from pyg_mer.sparse.operators import Operator, precision
+from pyg_mer.sparse.operators import Operator
 from pyg_mer.sparse.pattern import Pattern
 
 
@@ -23,7 +24,7 @@ def row_softmax(
     for scores, shape in zip((target, source, edge), expected, strict=True):
         if scores is not None and scores.shape != shape:
             raise ValueError(f"Expected scores of shape {list(shape)}, got {list(scores.shape)}.")
-    dtype = precision(source)
+    dtype = precision(source.dtype)
     given: Any = (
         each if each is None else each.to(dtype).contiguous() for each in (target, source, edge)
     )

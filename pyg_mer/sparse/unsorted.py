@@ -32,8 +32,7 @@ class UnsortedMatrix(SparseMatrix):
 
     pattern: Any
 
-    def multiply(self, dense: Tensor, add: Tensor | None = None, transpose: bool = False) -> Tensor:
-        assert not transpose
+    def multiply(self, dense: Tensor, add: Tensor | None = None) -> Tensor:
         sent = dense.index_select(0, self.pattern.col).flatten(1).unflatten(1, (self.heads, -1))
         sent = (sent * self.values[..., None]).flatten(1)
         index = self.pattern.row[:, None].expand_as(sent)

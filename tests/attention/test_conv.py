@@ -8,13 +8,13 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import EdgeIndex
 from torch_geometric.explain import AttentionExplainer, Explainer, GNNExplainer
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import coalesce
 
 from pyg_mer import GATConv, accelerate
+from tests.allocations import Largest
 from tests.graphs import KINDS, random_graph
 
 pytestmark = pytest.mark.usefixtures("kernel")
@@ -179,14 +179,6 @@ def test_double_backward(device):
 
 
 def test_nothing_has_a_value_for_every_edge_and_channel():
-    class Largest(TorchDispatchMode):
-        size = 0
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            out = func(*args, **(kwargs or {}))
-            self.size = max(self.size, out.numel() if isinstance(out, torch.Tensor) else 0)
-            return out
-
     index, edge_attr = torch.randint(12, (2, 200)), randn(200, 3)
     for conv in twins(4, 16, heads=2, edge_dim=-1, dropout=0.5):
         with Largest() as largest:

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_mer import SERWConv
+from pyg_mer.sparse.backends import on_torch
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import layer_output, walk_matrices
 
@@ -98,3 +99,14 @@ def test_the_graph_is_freed_with_the_layer():
     del conv
     gc.collect()
     assert all(pattern() is None for pattern in seen)
+
+
+def test_a_layer_on_another_kernel_builds_its_own_weights(monkeypatch):
+    x, index, calls = torch.randn(12, 4), random_graph("loops")[0], []
+    sort = on_torch.sort_entries
+    monkeypatch.setattr(on_torch, "sort_entries", lambda *given: calls.append(1) or sort(*given))
+    first, second = SERWConv(4, 2, kernel="numba"), SERWConv(4, 2, kernel="torch")
+    first(x, index)
+    assert not calls
+    second(x, index)
+    assert calls

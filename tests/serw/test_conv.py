@@ -1,10 +1,10 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.nn import GATConv
 
 from pyg_mer import PreparedGraph, SERWConv, serw_norm
+from tests.allocations import Largest
 from tests.graphs import FORMATS, KINDS, as_stored, dense_adjacency, in_format, random_graph
 from tests.serw.oracle import VARIANTS, bipartite_matrices, layer_output, walk_matrices
 
@@ -72,14 +72,6 @@ def test_fused_and_message_paths_agree_in_values_and_gradients(kind, flow, given
 
 
 def test_the_default_path_holds_no_messages_even_with_dropout():
-    class Largest(TorchDispatchMode):
-        size = 0
-
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            out = func(*args, **(kwargs or {}))
-            self.size = max(self.size, out.numel() if isinstance(out, torch.Tensor) else 0)
-            return out
-
     conv, index = SERWConv(4, 16, heads=2, dropout=0.5), torch.randint(12, (2, 100))
     for conv.fuse in (True, False):
         with Largest() as largest:

@@ -155,3 +155,10 @@ def test_dense_words_are_multiplied_sparsely_and_never_stale(dtype):
         )
         x.numpy()[:, 199] += 2
     assert torch.autograd.grad(model(x.requires_grad_(), index).sum(), x)[0].count_nonzero() > 4000
+
+
+@pytest.mark.parametrize("option", ["output_heads", "output_hops"])
+@pytest.mark.parametrize("ending", [{"out_channels": 3, "jk": "cat"}, {}])
+def test_options_of_an_output_layer_that_does_not_exist_are_refused(option, ending):
+    with pytest.raises(ValueError, match=option):
+        MERGCN(4, 8, 2, **ending, **{option: 2})

@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
 
 from pyg_mer import MERGCN, PreparedGraph, SERWConv, serw_norm
 from tests.graphs import FORMATS, as_stored, in_format, random_graph
@@ -89,3 +91,36 @@ def test_a_mismatch_is_refused():
             conv(*arguments)
     with pytest.raises(ValueError, match="no gradient"):
         PreparedGraph(index, weight.requires_grad_(), heads=2)
+
+
+@pytest.mark.parametrize("make", [SERWConv, lambda *sizes: MERGCN(*sizes, 2, heads=2)])
+def test_forward_mode_is_refused_and_never_zero(make):
+    layer, x = make(4, 2), torch.randn(12, 4)
+    graph = PreparedGraph(random_graph("loops")[0], None, 12, heads=2)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: layer(x, graph), (x,), (x,))
+
+
+def test_an_edge_index_is_not_told_a_size():
+    index = EdgeIndex([[0, 1, 2], [1, 2, 3]])
+    assert PreparedGraph(index, heads=2).matrix.shape == (4, 4)
+    assert index.sparse_size() == (None, None)
+
+
+def test_it_moves_with_its_data_and_takes_no_dtype():
+    graph = PreparedGraph(random_graph("loops")[0], None, 12, heads=2)
+    assert Data(graph=graph).to("meta").graph.matrix.device.type == "meta"
+    with pytest.raises(TypeError):
+        graph.to(torch.float64)
+
+
+def test_without_target_features_the_graph_gives_their_number():
+    conv, x, index = SERWConv(4, 2), (torch.randn(12, 4), None), torch.tensor([[5, 11], [0, 2]])
+    matrix = torch.sparse_coo_tensor(index.flip(0), torch.ones(2), (3, 12))
+    for graph in matrix, PreparedGraph(index, None, (12, 3), heads=1):
+        assert_close(conv(x, graph), conv(x, index, size=(12, 3)))
+
+
+def test_given_weights_take_no_walk_lengths():
+    with pytest.raises(ValueError, match="walk_lengths"):
+        PreparedGraph(torch.tensor([[0], [0]]), edge_serw=torch.ones(1, 1), walk_lengths=[5])

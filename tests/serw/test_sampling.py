@@ -195,3 +195,10 @@ def test_inexact_inference_is_refused(data):
         model.inference(NeighborLoader(data, [-1]))
     with pytest.raises(ValueError, match="Apply SERWTransform"):
         SamplingCorrection(data)
+
+
+@needs_sampler
+def test_the_labels_of_edges_follow_them_through_the_correction(data):
+    data.edge_label = torch.arange(data.num_edges)
+    for batch in NeighborLoader(data, [2, 2], batch_size=4, transform=SamplingCorrection(data)):
+        assert batch.edge_label.equal(batch.e_id)

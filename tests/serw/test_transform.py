@@ -241,5 +241,23 @@ def test_edges_that_are_reordered_afterwards_never_give_another_result(variant, 
         out = conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
         assert_close(out, conv(data.x, data.edge_index))
     else:
-        with pytest.raises(ValueError, match="on the wrong edges"):
-            conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
+        for _ in range(2):
+            with pytest.raises(ValueError, match="on the wrong edges"):
+                conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
+
+
+def test_a_weighted_relation_without_node_counts():
+    data = HeteroData()
+    data["a", "to", "a"].update(
+        {"edge_index": torch.tensor([[0], [1]]), "edge_weight": torch.tensor([3.0])}
+    )
+    assert SERWTransform(2)(data)["a", "to", "a"].edge_weight.tolist() == [3, 3, 3]
+
+
+def test_loops_can_get_a_row_of_features():
+    data = Data(edge_index=torch.tensor([[0], [1]]), edge_attr=torch.tensor([[1, 0]]), num_nodes=2)
+    out = SERWTransform(2, fill_value={"edge_attr": [0, 1]})(data)
+    loops = out.edge_index[0] == out.edge_index[1]
+    assert out.edge_attr.tolist() == [[0, 1] if loop else [1, 0] for loop in loops]
+    with pytest.raises(TypeError, match="a number, or one row"):
+        SERWTransform(2, fill_value="mean")(data)

@@ -43,7 +43,6 @@ def test_single_matrix_algebra(trailing, device):
     x = torch.randn(5, *trailing, dtype=torch.float64, device=device)
     left, right = torch.rand(12, dtype=torch.float64, device=device).split([7, 5])
     assert_close(matrix @ x, torch.tensordot(dense, x, 1))
-    assert_close(matrix.col_sums(), dense.sum(0))
     assert_close(matrix.merged() @ right, dense @ right)
     assert_close(matrix.transposed() @ left, left @ dense)
     assert_close(matrix.transposed().transposed() @ right, dense @ right)

@@ -110,4 +110,8 @@ def trainable() -> AbstractContextManager[Any]:
 
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode autograd is at work, which kernels cannot serve."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return torch._C._are_functorch_transforms_active() or is_forward_mode()
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0

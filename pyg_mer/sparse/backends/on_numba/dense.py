@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .launch import Fixed, Job, Kernel, Pointer, count_parts, is_batched, share
+from pyg_mer.sparse.backends.tensors import is_batched
+
+from .launch import Fixed, Job, Kernel, Pointer, count_parts, share
 from .memory import empty
 from .vector import full, if_greater, load, store, uniform
 

@@ -148,11 +148,6 @@ class Kernel:
         return build, struct.Struct("".join("d" if kind is float else "q" for kind in kinds))
 
 
-def is_batched(grad: Tensor) -> bool:
-    """Whether this stands for many gradients at once, as in a vectorised Jacobian."""
-    return not torch._C._has_storage(grad)
-
-
 def _with_memory(tensor: Tensor) -> Tensor:
     """Autograd's zero gradients have none until they are copied."""
     copy = tensor.clone()

@@ -5,6 +5,7 @@ from numba import int64
 from torch import Tensor
 
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.tensors import precision
 
 from .launch import Job, Kernel, Pointer, count_parts, share_rows
 from .memory import empty
@@ -87,7 +88,7 @@ def _sums(
 
 
 def _group_sums(axis: Compressed, order: Tensor | None, values: Tensor) -> Tensor:
-    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    wide = values.to(precision(values.dtype))
     out, heads = empty((axis.size, *values.shape[1:]), wide.dtype), values.shape[1:].numel()
     _sums(
         _parts(axis, heads), axis.ptr, torch.int32 if order is None else order, wide, out,
@@ -137,7 +138,7 @@ def _entry_dots(
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     if left.dtype == torch.float16:
         left, right = left.float(), right.float()
-    out = empty((rows.other.numel(), heads), torch.promote_types(left.dtype, torch.float32))
+    out = empty((rows.other.numel(), heads), precision(left.dtype))
     channels = left.size(1) // heads
     _entry_dots(
         _parts(rows, left.size(1)), rows.ptr, rows.other, left, right, out, rows.size,

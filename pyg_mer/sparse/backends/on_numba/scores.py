@@ -8,8 +8,9 @@ from torch import Tensor
 from pyg_mer.sparse.backends import on_torch
 from pyg_mer.sparse.backends.compressed import Compressed
 from pyg_mer.sparse.backends.on_torch.scores import head_dots_gradients
+from pyg_mer.sparse.backends.tensors import is_batched
 
-from .launch import Job, Kernel, Pointer, count_parts, is_batched, share, share_rows
+from .launch import Job, Kernel, Pointer, count_parts, share, share_rows
 from .memory import empty
 from .tiles import tiling
 from .vector import full, given, load, repeat, skip_lanes, store, sum_groups

@@ -9,13 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .launch import Fixed, Job, Kernel, Pointer, count_parts, is_batched, share
+from pyg_mer.sparse.backends.tensors import is_batched
+
+from .launch import Fixed, Job, Kernel, Pointer, count_parts, share
 from .memory import empty
 from .vector import full, load, store
 
 ROWS, LANES = 4, 16
 # Terms of a long sum that are taken at once, so that their rows stay in the nearest cache.
 _BLOCK = 64
+# The weights must fit in the cache, and the work must pay for the call.
+_MOST_WEIGHTS, _FEWEST_MULTIPLICATIONS = 2**16, 2**21
 
 
 @Kernel
@@ -90,3 +94,14 @@ class TallProduct(torch.autograd.Function):
             multiply(left, grad, not ctx.transposed) if ctx.needs_input_grad[1] else None,
             None,
         )
+
+
+def narrow_linear(x: Tensor, weight: Tensor) -> Tensor | None:
+    suits = (
+        weight.numel() <= _MOST_WEIGHTS
+        and x.numel() * weight.size(0) >= _FEWEST_MULTIPLICATIONS
+        and (x.dim(), x.dtype, weight.dtype) == (2, torch.float32, torch.float32)
+        and weight.is_cpu
+        and not torch.is_autocast_enabled("cpu")
+    )
+    return TallProduct.apply(x, weight.t(), False) if suits else None

@@ -49,6 +49,10 @@ def _even_part(size: int, most: int) -> int:
     return -(-size // parts)
 
 
+def is_quick_at_random(values: Tensor) -> bool:
+    return values.nbytes <= CACHED_BYTES
+
+
 def entries_ahead(gathered: Tensor, more_bytes: int = 0) -> int:
     """How many entries in advance to ask for the rows of an operand, or 0 for not at all."""
     if gathered.nbytes + more_bytes <= CACHED_BYTES:

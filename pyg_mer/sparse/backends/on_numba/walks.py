@@ -7,6 +7,7 @@ from numba import int64
 from torch import Tensor
 
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.tensors import precision
 
 from .launch import Job, Kernel, Pointer, count_parts, share_rows
 from .memory import empty
@@ -33,7 +34,7 @@ def _scaled(
 
 
 def scaled(rows: Compressed, values: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor:
-    dtype = torch.promote_types(values.dtype, torch.float32)
+    dtype = precision(values.dtype)
     sides = (dtype if side is None else side.to(dtype) for side in (left, right))
     out = empty(values.shape, dtype)
     _scaled(_parts(rows, 1), rows.ptr, rows.other, values.to(dtype), *sides, out, rows.size)
@@ -161,7 +162,7 @@ def normalised_maximum(
     dtype: torch.dtype,
 ) -> Tensor:
     heads, scale = counts.size(1), empty(counts.shape, counts.dtype)
-    out = empty((forward.numel(), heads), torch.promote_types(dtype, torch.float32))
+    out = empty((forward.numel(), heads), precision(dtype))
     _normalised_maximum(
         _parts(rows, 4), *rows[:2], forward, counts, backward, scale, out, rows.size, heads,
         int(counted_backward), entries_ahead(counts, scale.nbytes), tiling(1, heads, 8).lanes,
@@ -208,7 +209,7 @@ def _shifted_terms(
 
 def transitions(rows: Compressed, values: Tensor, logs: Tensor, dtype: torch.dtype) -> Tensor:
     heads = logs.size(1)
-    out = empty((values.numel(), heads), torch.promote_types(dtype, torch.float32))
+    out = empty((values.numel(), heads), precision(dtype))
     _shifted_terms(
         _parts(rows, 16), *rows[:2], values, logs, logs.dtype, logs.dtype, out, rows.size, heads,
         entries_ahead(logs), tiling(1, heads, 8).lanes,

@@ -2,7 +2,7 @@
 
 from .cg import cg_steps
 from .classes import class_softmax, normalised_sums
-from .dense import dropout, first_equal
+from .dense import dropout, first_equal, is_quick_at_random, narrow_linear
 from .nearest import keep_nearest
 from .nonzeros import compress_marks, mark_nonzeros, sample_entries
 from .product import col_sums, entry_dots, product, row_sums

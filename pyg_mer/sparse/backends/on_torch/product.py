@@ -13,6 +13,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from pyg_mer.limits import MAX_INDEX
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.tensors import precision
 
 _GATHERED_AT_ONCE = 2**24
 
@@ -75,7 +76,7 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
 
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     """`[entries, heads]`: for the entry `(i, j)`, the dot product of `left[i]` and `right[j]`."""
-    dtype = torch.promote_types(left.dtype, torch.float32)
+    dtype = precision(left.dtype)
     if torch.are_deterministic_algorithms_enabled():
         return _dots_in_blocks(rows, left.to(dtype), right.to(dtype), heads)
     blocks = _block_diagonal(rows, heads, len(right))

@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.backends.tensors import precision
 
 from .tiles import split_rows, tiling
 
@@ -165,7 +166,7 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     entries, channels = len(rows.other), left.size(1) // heads
     at_once, _, tile_channels = tiling(1, channels)
-    out = left.new_empty(entries, heads, dtype=torch.promote_types(left.dtype, torch.float32))
+    out = left.new_empty(entries, heads, dtype=precision(left.dtype))
     inputs = (rows.groups(), rows.other, left.contiguous(), right.contiguous())
     with torch.cuda.device_of(left):
         _dots_kernel[(triton.cdiv(entries * heads, at_once),)](
