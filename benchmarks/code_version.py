@@ -28,18 +28,18 @@ def _parse(path: Path) -> ast.Module:
     return _WithoutProse().visit(ast.parse(path.read_bytes()))
 
 
-def _files(module: str, name: str, root: Path) -> Iterator[Path]:
-    """What `from module import name` reaches. Each part of the package counts whole."""
+def _files(module: str, name: str, root: Path) -> list[Path]:
+    """What `from module import name` reaches. A package counts whole."""
     if module == "pyg_mer":
         for node in _parse(root / "pyg_mer" / "__init__.py").body:
             if isinstance(node, ast.ImportFrom) and name in [each.name for each in node.names]:
                 module = str(node.module)
-    parts = [*module.split("."), *[name] * bool(name)]
-    if parts[0] == "pyg_mer" and (part := root.joinpath(*parts[:2])).is_dir():
-        yield from part.rglob("*.py")
-    for path in root.joinpath(*parts), root.joinpath(*module.split(".")):
+    for path in root.joinpath(*module.split("."), name), root.joinpath(*module.split(".")):
         if path.with_suffix(".py").is_file():
-            yield path.with_suffix(".py")
+            return [path.with_suffix(".py")]
+        if path.is_dir():
+            return list(path.rglob("*.py"))
+    return []
 
 
 def _imported(path: Path, root: Path) -> Iterator[Path]:
@@ -48,7 +48,7 @@ def _imported(path: Path, root: Path) -> Iterator[Path]:
             case ast.Import(names):
                 for each in names:
                     yield from _files(each.name, "", root)
-            # A relative import stays inside a part.
+            # A relative import stays inside a package that was imported whole.
             case ast.ImportFrom(module, names, level=0) if module != "benchmarks.store":
                 for each in names:
                     yield from _files(module, each.name, root)
@@ -65,10 +65,12 @@ def digest(start: frozenset[Path], root: Path = ROOT) -> str:
 
 
 def code_version(values: Iterable[object]) -> str:
-    """The digest for the functions among `values`."""
-    functions = (each.func if isinstance(each, partial) else each for each in values)
-    functions = (inspect.unwrap(each) for each in functions if callable(each))
-    files = {Path(inspect.getfile(each)) for each in functions if hasattr(each, "__code__")}
-    return digest(
-        frozenset(path.resolve() for path in files if path.resolve().is_relative_to(ROOT))
-    )
+    """The digest for the functions and the paths of scripts among `values`."""
+    files = set()
+    for value in values:
+        value = value.func if isinstance(value, partial) else value
+        if callable(value) and hasattr(function := inspect.unwrap(value), "__code__"):
+            value = Path(inspect.getfile(function))
+        if isinstance(value, Path) and value.suffix == ".py":
+            files.add(value.resolve())
+    return digest(frozenset(path for path in files if path.is_relative_to(ROOT)))

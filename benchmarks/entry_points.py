@@ -7,10 +7,11 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
-import tomllib
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -145,17 +146,22 @@ def measure_here(names: list[str], options: argparse.Namespace) -> dict[str, flo
     return times
 
 
-def measure_apart(package: Path) -> dict[str, float]:
-    """Runs this script again, on the pyg_mer that lies in the folder `package`."""
-    path = os.pathsep.join([str(package.resolve()), str(Path(__file__).parents[1])])
-    command = [sys.executable, "-P", "-m", "benchmarks.entry_points", *sys.argv[1:], "--here"]
-    environment = os.environ | {"PYTHONPATH": path}
-    return json.loads(subprocess.check_output(command, env=environment))
+def measure_apart(revision: str | None) -> dict[str, float]:
+    """Runs this script again, on the pyg_mer of a git revision, or else on the present one."""
+    root = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory() as folder:
+        if revision:
+            archive = Path(folder, "package.zip")
+            subprocess.check_call(["git", "archive", "-o", archive, revision, "pyg_mer"], cwd=root)
+            shutil.unpack_archive(archive, folder)
+        command = [sys.executable, "-P", "-m", "benchmarks.entry_points", *sys.argv[1:], "--here"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([folder, str(root)])}
+        return json.loads(subprocess.check_output(command, env=environment))
 
 
 def main() -> None:
     parser = harness.argument_parser(__doc__)
-    parser.add_argument("--baseline", type=Path, help="a checkout of the version to compare with")
+    parser.add_argument("--baseline", help="a git revision to compare with")
     parser.add_argument("--only", nargs="+", default=[""], help="jobs whose names hold these")
     parser.add_argument("--processes", type=int, default=3, help="for each version")
     parser.add_argument("--here", action="store_true", help="measure once, and print JSON")
@@ -164,17 +170,13 @@ def main() -> None:
     if options.here:
         print(json.dumps(measure_here(names, options)))
         return
-    results, versions = (
-        harness.Results("entry-points", options),
-        {"ms": Path(pyg_mer.__file__).parents[1]},
-    )
+    results, versions = harness.Results("entry-points", options), {"ms": None}
     if options.baseline:
-        project = tomllib.loads((options.baseline / "pyproject.toml").read_text())["project"]
-        versions[f"{project['version']} (ms)"] = options.baseline
+        versions[f"{options.baseline} (ms)"] = options.baseline
     runs: dict[str, list[dict[str, float]]] = {label: [] for label in versions}
-    for process, (label, package) in itertools.product(range(options.processes), versions.items()):
+    for process, (label, revision) in itertools.product(range(options.processes), versions.items()):
         key = [names, label, process, torch.get_num_threads()]
-        runs[label].append(results.get(key, measure_apart, package))
+        runs[label].append(results.get(key, measure_apart, revision))
     rows = []
     for name in names:
         ours, *theirs = (statistics.median(run[name] for run in each) for each in runs.values())

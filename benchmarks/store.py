@@ -44,6 +44,9 @@ class Results:
         paths = [*(sorted(others) if self.stored else []), self.path]
         self.rows = {key: row for path in paths for key, row in read_rows(path).items()}
 
+    def __contains__(self, key: Any) -> bool:
+        return _text(key) in self.rows
+
     def get(self, key: Any, measure: Callable[..., Any], *arguments: Any) -> Any:
         """The value stored for `key`, or else `measure(*arguments)`. Put the settings in `key`."""
         code, found = code_version([measure, *arguments]), self.rows.get(_text(key))

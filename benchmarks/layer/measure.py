@@ -55,10 +55,7 @@ def milliseconds(case: Case, options: argparse.Namespace, compiled: bool) -> Fig
     for _ in range(3):
         for name, step in steps.items():
             times[name] += harness.sample_seconds(step, options.device, total=0.1)
-    figures = {name: 1e3 * statistics.median(each) for name, each in times.items()}
-    if options.dgl and case.graphs == 1 and not case.edge_features:
-        figures["DGL's"] = dgl_milliseconds(case, options.dgl)
-    return figures
+    return {name: 1e3 * statistics.median(each) for name, each in times.items()}
 
 
 def mebibytes(case: Case, device: torch.device) -> Figures:
@@ -94,11 +91,14 @@ def print_tables(unit: str, runs: dict[Case, list[Figures]], tables: list[list[s
 
 def all_milliseconds(options: argparse.Namespace, process: int) -> list[Figures]:
     results, compiled = harness.Results("layer", options), options.compiled and process == 0
-    key = process, torch.get_num_threads(), compiled, bool(options.dgl)
-    return [
-        results.get([case, *key], milliseconds, case, options, compiled)
-        for case in CASES[options.sizes]
-    ]
+    runs = []
+    for case in CASES[options.sizes]:
+        key = [case, process, torch.get_num_threads()]
+        runs.append(dict(results.get([*key, compiled], milliseconds, case, options, compiled)))
+        has_dgl = ["DGL", *key] in results if options.stored else options.dgl
+        if has_dgl and case.graphs == 1 and not case.edge_features:
+            runs[-1]["DGL's"] = results.get(["DGL", *key], dgl_milliseconds, case, options.dgl)
+    return runs
 
 
 def main() -> None:

@@ -35,6 +35,13 @@ def test_the_digest_follows_the_code_that_can_run(tmp_path, name, text, matters)
     assert (before != after) == matters
 
 
+def test_a_plain_import_of_the_package_reaches_all_of_it(tmp_path):
+    files = FILES | {"benchmarks/job.py": "import pyg_mer"}
+    assert digest(tmp_path / "a", files) != digest(
+        tmp_path / "b", files | {"pyg_mer/b/c.py": "C = 1"}
+    )
+
+
 def test_a_result_is_reused_only_for_its_code_and_machine(tmp_path, monkeypatch):
     def get(value, *flags, key="key"):
         options = harness.argument_parser(None).parse_args(["--out", str(tmp_path), *flags])
