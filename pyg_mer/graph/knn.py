@@ -1,4 +1,4 @@
-"""The weighted k-nearest-neighbour graph of Eq. 3.1."""
+"""The weighted k-nearest-neighbour graph."""
 
 import math
 from typing import Literal, TypeAlias
@@ -128,7 +128,7 @@ def knn_affinity(
     bandwidth: Bandwidth = "auto",
     approximate: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Builds the weighted k-nearest-neighbour graph of feature vectors (Eq. 3.1 of Deng, 2021).
+    """Builds the weighted k-nearest-neighbour graph of feature vectors.
 
     Two points are joined if either is among the other's `k` nearest. Repeated rows count as one
     point: each copy is joined to the first, with weight 1, and to that one's `k` nearest. The exact
@@ -136,7 +136,7 @@ def knn_affinity(
     points, except for dense Euclidean features of at most 8 dimensions on the CPU.
 
     Args:
-        x: Finite features, `[num_nodes, num_features]`, dense or sparse.
+        x: Finite features, `[num_nodes, num_features]`, dense or sparse, of torch, NumPy or SciPy.
         k: The number of neighbours. If there are too few points, all pairs are joined.
         metric: `"euclidean"`, or `"cosine"` for `d^2 = 1 - cos`. A row of zeros has no cosine, and
             gets no edge.

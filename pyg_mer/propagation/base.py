@@ -20,6 +20,7 @@ Result = TypeVar("Result", bound=PropagationResult)
 
 class Propagation(torch.nn.Module):
     convergence_warning: type[Warning] = RuntimeWarning
+    easier_system = "set a larger 'decay', such as 0.01"
 
     def __init__(self, tol: float, max_iter: int) -> None:
         super().__init__()
@@ -39,7 +40,7 @@ class Propagation(torch.nn.Module):
             warnings.warn(
                 f"Label propagation did not converge: the residual is {result.residual:.1e} after "
                 f"{result.iterations} iterations, and the tolerance is {self.tol:.1e}. Raise "
-                "'max_iter', or regularise more, as with a larger 'decay'.",
+                f"'max_iter', or {self.easier_system}.",
                 self.convergence_warning,
                 stacklevel=3,
             )

@@ -164,9 +164,11 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
                 stacklevel=3,
             )
         elif not self.reached_.all():
+            steps = ["raise 'n_neighbors'"] * (self.affinity == "knn")
+            link = " and ".join(steps + ["store more neighbours in 'X'"] * self._pairwise)
             warnings.warn(
                 f"No label reaches {(~self.reached_).sum()} samples, which get the overall label "
-                "frequencies: see 'reached_'. Label some of them, or raise 'n_neighbors'.",
+                f"frequencies: see 'reached_'. Label some of them, or {link}.",
                 stacklevel=3,
             )
 

@@ -10,15 +10,14 @@ from pyg_mer.inputs import Adjacency, check_dense_features, device_of, is_matrix
 from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.shares import softmax
-from pyg_mer.propagation.steady import averaged
 from pyg_mer.sparse import inverse_power
 
 # The weights of the logits' terms. The graph's are for two labels a class, and fall with more.
-FEATURES, VOTES, FIRST_GRAPH, GRAPH = 3.0, 2.0, 1.5, 0.4
-ROUNDS, HOPS = 2, 3
+FEATURES, FIRST_GRAPH, GRAPH = 3.0, 1.5, 0.4
+ROUNDS = 2
 # Ridge penalties, for rows of mean square 1. That of the fit to all nodes counts for each node.
-LABEL_PENALTY, NODE_PENALTY = 1.0, 0.03
-FULL_SKILL = 0.5
+LABEL_PENALTY, NODE_PENALTY = 1.0, 0.01
+FULL_SKILL = 0.65
 TEMPERATURE = 0.4
 
 
@@ -95,6 +94,5 @@ def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: T
         taught *= (targets.mean((0, 2)) / taught.mean((0, 2)))[:, None]
         coefficients = on_nodes.coefficients(taught)
         coefficients += on_labels.coefficients(targets - (known @ coefficients).view_as(targets))
-        votes = averaged(beliefs, walk, labels, HOPS)
-        logits = combined(scores(coefficients).mul_(FEATURES).add_(votes, alpha=VOTES), GRAPH)
+        logits = combined(scores(coefficients).mul_(FEATURES), GRAPH)
     return logits.mul_(1 - (1 - TEMPERATURE) * trust)

@@ -1,4 +1,4 @@
-"""The thesis's scores for a fixed `gamma`, and the balanced ones."""
+"""The scores for a fixed `gamma`, and the balanced ones."""
 
 from typing import NamedTuple
 

@@ -45,7 +45,7 @@ class LabelledKFold(BaseCrossValidator):
         if len(order) < self.n_splits:
             raise ValueError(
                 f"'n_splits' is {self.n_splits}, but only {len(order)} labels share their class "
-                "with another. Lower it, or label more samples."
+                f"with another. {'Lower it, or label' if len(order) else 'Label'} more samples."
             )
         for fold in range(self.n_splits):
             test = np.sort(order[fold :: self.n_splits])

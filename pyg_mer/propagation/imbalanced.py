@@ -1,4 +1,4 @@
-"""The imbalanced label propagation of chapter 3 of the thesis."""
+"""Label propagation for few labels and skewed classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ Evidence = Callable[[Problem, Tensor], Tensor]
 class ImbalancedResult(PropagationResult):
     """A `PropagationResult` that also ranks the nodes, and can be scored at another `gamma`.
 
-    Its `scores` are the thesis's `F` for a fixed `gamma`, and `Z` divided by the label counts if
+    Its `scores` are `gamma Z + b` for a fixed `gamma`, and `Z` divided by the label counts if
     balanced. With `gamma="auto"`, `x` or `prior` they are centred log-probabilities.
 
     Attributes:
@@ -83,15 +83,18 @@ class ImbalancedResult(PropagationResult):
 
 
 class ImbalancedLabelPropagation(Propagation):
-    """Label propagation for few labels and skewed classes, from chapter 3 of Deng's thesis (2021).
+    """Classifies nodes from a few labels, even with skewed classes, and needs no training.
 
-    In every connected component, with `b` its label counts divided by its volume, it solves
+    It extends the method of Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The
+    University of Texas at Arlington, May 2021. Take the adjacency matrix `A`, its degrees `D` and
+    the label rows `Y`. In every connected component, with `b` its label counts divided by the sum
+    of its degrees, it solves
 
         ((1 + decay) D - A) Z = Y - D b,    sum(D Z) = 0.
 
-    A fixed `gamma` scores `F = gamma Z + b`. On a connected graph with `decay=0` that is the
-    thesis's `F = gamma (D - A + gamma D G)^-1 Y`. By default the classes are instead read from `Z`
-    so that their sizes suit the label counts and neighbours agree.
+    By default the classes are read from `Z` so that their sizes suit the label counts and
+    neighbours agree. A fixed `gamma` scores `gamma Z + b` instead, which on a connected graph with
+    `decay=0` is the method as published.
 
     It is called as PyG's `LabelPropagation` is, and has no learnable parameters.
 
@@ -100,7 +103,7 @@ class ImbalancedLabelPropagation(Propagation):
             small values favour the classes with many labels.
         decay: How fast a label's influence fades: it spans about `decay ** -0.5` hops. It also
             bounds the number of solver steps. `"auto"` is 0.01, or as much less as it takes to
-            reach nearly all of a component. 0 gives the thesis's method.
+            reach nearly all of a component. With 0 it never fades.
         balanced: Whether to score `Z` divided by the label counts, and ignore `gamma`. Choose it
             to find most nodes of a rare class at the cost of many false alarms.
         multilabel: Whether `y` has a column of 0s and 1s for each tag, of which a node may have
@@ -153,6 +156,8 @@ class ImbalancedLabelPropagation(Propagation):
         prior: Array | None = None,
     ) -> Tensor:
         """Returns class probabilities, `[num_nodes, num_classes]`, without gradients.
+
+        NumPy arrays and SciPy sparse matrices may stand for any of the tensors.
 
         Args:
             y: Class ids, `[num_nodes]` or `[num_nodes, 1]`, negative or NaN for unlabelled nodes.

@@ -144,7 +144,10 @@ def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> 
             "Pick one split, as in mask[:, 0]."
         )
     if mask.is_floating_point():
-        raise TypeError(f"'mask' must be boolean or an index, but is {mask.dtype}. Call bool().")
+        raise TypeError(
+            f"'mask' must be boolean or an index, but is {mask.dtype}. Pass mask != 0, or for an "
+            "index torch.as_tensor(mask).long()."
+        )
     mask = mask.flatten().to(device)
     if mask.dtype in (torch.bool, torch.uint8):
         if len(mask) != num_nodes:
@@ -162,7 +165,8 @@ def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> 
         )
     if len(mask) == num_nodes > 2 and nodes[-1] <= 1:
         raise TypeError(
-            f"'mask' is {mask.dtype}, so an index, but holds a 0 or 1 for every node. Call bool()."
+            f"'mask' is {mask.dtype}, so an index, but holds a 0 or 1 for every node. "
+            "Pass mask != 0."
         )
     return nodes
 
@@ -175,8 +179,9 @@ def _is_missing(values: Tensor) -> Tensor:
 def _class_ids(values: Tensor) -> Tensor:
     if values.dtype == torch.uint8 and (values == 255).any():
         raise ValueError(
-            "'y' is uint8 and holds 255, which is what that type makes of -1. Call to(torch.int8) "
-            "if it marks unlabelled nodes, and long() if it is a class."
+            "'y' is uint8 and holds 255, which is what that type makes of -1. Pass "
+            "torch.as_tensor(y).to(torch.int8) if it marks unlabelled nodes, and "
+            "torch.as_tensor(y).long() if it is a class."
         )
     ids, missing = values.long(), _is_missing(values)
     bad = values[~missing & (ids != values)]
@@ -221,5 +226,5 @@ def _check_fits(
         num_nodes * columns * dtype.itemsize,
         device,
         f"{cause} for {num_nodes} nodes",
-        "Number the classes from 0, with -1 for unlabelled nodes.",
+        "Number the classes from 0, with -1 for unlabelled nodes, and leave 'num_classes' out.",
     )

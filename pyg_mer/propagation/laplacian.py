@@ -1,4 +1,4 @@
-"""The classic methods of the thesis's Table 3.1, each a choice of diagonal and right-hand side."""
+"""The classic methods, each a choice of diagonal and right-hand side."""
 
 import inspect
 from collections.abc import Callable
@@ -59,9 +59,10 @@ METHODS: dict[str, Callable[..., Tensor]] = {
 
 
 class LaplacianLabelPropagation(Propagation):
-    """The classic Laplacian methods, as unified in Table 3.1 of Deng's thesis (2021).
+    """Five classic methods of label propagation, with one call and one solver.
 
-    With `L = D - A`, `S = D^-1/2 A D^-1/2` and `J` the diagonal indicator of the labelled nodes:
+    With the adjacency matrix `A`, its degrees `D`, the label rows `Y`, `L = D - A`,
+    `S = D^-1/2 A D^-1/2` and `J` the diagonal indicator of the labelled nodes:
 
     | `method` | Scores | Parameters |
     |---|---|---|
@@ -87,6 +88,8 @@ class LaplacianLabelPropagation(Propagation):
         >>> LaplacianLabelPropagation("gfhf")(torch.tensor([0, -1, -1, 1]), path)[:, 1]
         tensor([0.0000, 0.3333, 0.6667, 1.0000])
     """
+
+    easier_system = "use the method 'lgc' with a larger 'rho', such as 0.1"
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The thesis's linear system, and how far its labels must reach."""
+"""The method's linear system, and how far its labels must reach."""
 
 from typing import Literal, NamedTuple
 

@@ -24,7 +24,8 @@ def count_classes(prior: Tensor, num_classes: int | None) -> int:
     if prior.dim() != 2 or num_classes not in (None, prior.size(1)):
         raise ValueError(
             f"'prior' must have shape [num_nodes, {num_classes or 'num_classes'}], but has "
-            f"{list(prior.shape)}. Give every node a probability for each class."
+            f"{list(prior.shape)}. Give every node a probability for each class, or with "
+            "multilabel=True for each tag, as in prior[:, None] for one."
         )
     return prior.size(1)
 

@@ -38,7 +38,7 @@ class PropagationResult:
             warnings.warn(
                 "All labels are of one class, or share a tag, so every node gets it with "
                 "probability 1. To find the nodes most like them, read the 'ranking' of "
-                "ImbalancedLabelPropagation().solve(...). Or label some nodes that differ: a "
+                "ImbalancedLabelPropagation's solve(...). Or label some nodes that differ: a "
                 "negative class id means unlabelled.",
                 stacklevel=2,
             )

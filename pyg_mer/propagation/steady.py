@@ -71,7 +71,7 @@ def fit_steady(potential: Potential) -> tuple[Steady, Tensor]:
 
     own = _own_logits(potential, unit, mass, trust, parts.spread)
     for finished in range(1, ROUNDS + 1):
-        ballots = averaged(beliefs, walk, labels, HOPS - 1)
+        ballots = _averaged(beliefs, walk, labels, HOPS - 1)
         logits = torch.add(own, walk @ ballots, alpha=VOTES)
         offsets = shares.fit(logits, offsets, sharpness=1.5)
         logits += parts.spread(offsets)
@@ -80,7 +80,7 @@ def fit_steady(potential: Potential) -> tuple[Steady, Tensor]:
     return Steady(potential, typical, trust, offsets, ballots), logits.mul_(TEMPERATURE)
 
 
-def averaged(beliefs: Tensor, walk: SparseMatrix, labels: Labels, hops: int) -> Tensor:
+def _averaged(beliefs: Tensor, walk: SparseMatrix, labels: Labels, hops: int) -> Tensor:
     """Averages over neighbours `hops` times, with the labels held. It overwrites `beliefs`."""
     known = labels.distributions()
     for _ in range(hops):

@@ -1,4 +1,4 @@
-"""Dense float64 formulas, written from the thesis, and graphs to try them on."""
+"""Dense float64 formulas, written independently of the package, and graphs to try them on."""
 
 import torch
 from scipy.sparse.csgraph import connected_components

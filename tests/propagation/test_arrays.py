@@ -1,5 +1,7 @@
 """NumPy arrays and SciPy matrices give what tensors give."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -60,3 +62,20 @@ def test_points(form):
     for found in knn_affinity(form(x.numpy()), 5), (graph.edge_index, graph.edge_weight):
         assert torch.equal(found[0], index)
         assert_close(found[1], weight, 1e-9)
+
+
+@pytest.mark.parametrize("form", [torch.as_tensor, np.asarray])
+def test_the_advice_on_types_works_for_arrays_and_tensors(form):
+    y, index, _ = communities()
+    expected, partial = MODELS[0](y, index, MASK), y.where(MASK, -1)
+    for name, value, advice in (
+        ("mask", MASK.float(), "mask != 0"),
+        ("mask", MASK.long(), "mask != 0"),
+        ("mask", MASK.nonzero().float(), "torch.as_tensor(mask).long()"),
+        ("y", partial.byte(), "torch.as_tensor(y).to(torch.int8)"),
+    ):
+        arguments = {"y": partial, "edge_index": index, name: form(value)}
+        with pytest.raises((TypeError, ValueError), match=re.escape(advice)):
+            MODELS[0](**arguments)
+        arguments[name] = eval(advice, {"torch": torch}, arguments)
+        assert torch.equal(MODELS[0](**arguments), expected)

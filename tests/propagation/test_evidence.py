@@ -60,7 +60,7 @@ def test_features_equal_their_dense_formula(stray, signal, device, kernel):
     E = E - E.mean(0)
     kernel = E @ E.T / E.square().sum(1).mean() + 1
     on_labels = kernel[:, NODES] @ (kernel[NODES][:, NODES] + torch.eye(len(NODES))).inverse()
-    on_nodes = kernel @ (kernel + 0.03 * 180 * torch.eye(180).double()).inverse()
+    on_nodes = kernel @ (kernel + 0.01 * 180 * torch.eye(180).double()).inverse()
     T = dense.Y / dense.Y.sum(0).sqrt()
     first = standardised(on_labels @ T)
     K, withheld = kernel[NODES][:, NODES], torch.zeros_like(T)
@@ -68,17 +68,15 @@ def test_features_equal_their_dense_formula(stray, signal, device, kernel):
         withheld[i] = K[i, rest] @ (K + torch.eye(len(K)))[rest][:, rest].inverse() @ T[rest]
     skill = (standardised(withheld - withheld.mean(0)) * standardised(T - T.mean(0))).mean()
     ratio = dense.smoothness((2 * first).softmax(1)) / dense.smoothness(dense.graph)
-    trust = min(1, max(skill / 0.5, ratio)) ** 3
+    trust = min(1, max(skill / 0.65, ratio)) ** 3
     alone = (1 - trust) * (dense.graph + 0.01).log()
     logits = dense.shifted(trust * (3 * first + 1.5 * dense.evidence) + alone)
     for _ in range(2):
-        votes = dense.held(logits.softmax(1))
-        taught = votes / votes.sum(0).sqrt()
+        beliefs = dense.held(logits.softmax(1))
+        taught = beliefs / beliefs.sum(0).sqrt()
         fit = on_nodes @ taught * T.mean() / taught.mean()
-        for _ in range(3):
-            votes = dense.held(dense.walk @ votes)
         features = 3 * standardised(fit + on_labels @ (T - fit[NODES]))
-        logits = dense.shifted(trust * (features + 2 * votes + 0.4 * dense.evidence) + alone)
+        logits = dense.shifted(trust * (features + 0.4 * dense.evidence) + alone)
     *given, x = (each.to(device) for each in (y, index, NODES, dense.weight, x))
     assert_close(
         dense.model(*given, x=x), dense.held((logits * (1 - 0.6 * trust)).softmax(1)), 1e-5
