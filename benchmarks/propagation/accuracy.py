@@ -5,10 +5,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.harness import argument_parser, load, print_table
+from benchmarks.harness import argument_parser, load
 from benchmarks.propagation.data import HETEROPHILOUS, HOMOPHILOUS, POINT_CLOUDS, Graph
 from benchmarks.propagation.methods import ours, pyg
-from benchmarks.propagation.protocol import Setup, Trials, means, score
+from benchmarks.propagation.protocol import Setup, Trials, score
+from benchmarks.propagation.report import (
+    CHOSEN,
+    DRAWS,
+    THREE_SCORES,
+    means,
+    print_section,
+    print_title,
+    standard_error,
+)
 
 PER_CLASS = (2, 5, 20)
 VALIDATION_DRAWS = 3
@@ -32,18 +41,19 @@ POISSON_GRAPHS = [
 Scores = dict[str, dict[str, np.ndarray]]  # data set, method: [label counts, seeds, scores]
 
 
-def compare(trials: Trials, name: str, graphs: list[dict]) -> dict[str, np.ndarray]:
+def compare(trials: Trials, name: str, graphs: list[dict]) -> tuple[dict[str, np.ndarray], dict]:
+    """Every method's scores, and its chosen setup."""
     counts = [trials.count(name, per_class) for per_class in PER_CLASS]
     setups = dict(OURS)
     for peer, candidates in PEERS.items():
         choice = graphs if peer == "Poisson" else [{}]
         on_graphs = [setup._replace(weights=weights) for weights in choice for setup in candidates]
         setups[peer] = trials.choose(name, counts, on_graphs, VALIDATION_DRAWS)
-    print(name, "chose", {peer: setups[peer].describe() for peer in PEERS}, flush=True)
-    return {
+    scores = {
         method: np.array([trials.test(name, count, setup) for count in counts])
         for method, setup in setups.items()
     }
+    return scores, setups
 
 
 def print_means(groups: dict[str, Scores]) -> None:
@@ -56,13 +66,24 @@ def print_means(groups: dict[str, Scores]) -> None:
         }
         rows.append([group, *map(means, by_seed.values())])
         leads.append([group, *(_lead(by_seed["Defaults"] - by_seed[peer]) for peer in PEERS)])
-    print_table(["Mean over", *OURS, *PEERS], rows)
-    print_table(["Lead of the defaults", *PEERS], leads)
+    print_section(
+        "Means",
+        f"{THREE_SCORES} Point clouds use our default neighbour graph, which suits Poisson "
+        'learning badly, so in the rows marked "choice" it picks its own from five.',
+        ["Mean over", *OURS, *PEERS],
+        rows,
+    )
+    print_section(
+        "Lead of the defaults",
+        "The defaults less each peer, in the same measures, ± the standard error over draws.",
+        ["Mean over", *PEERS],
+        leads,
+    )
 
 
 def _lead(differences: np.ndarray) -> str:
-    errors = differences.std(0, ddof=1) / len(differences) ** 0.5
-    return " / ".join(map("{:+.1f} ± {:.1f}".format, differences.mean(0), errors))
+    pairs = differences.mean(0), standard_error(differences)
+    return " / ".join(map("{:+.1f} ± {:.1f}".format, *pairs))
 
 
 def print_details(trials: Trials, scores: Scores, per_class: bool) -> None:
@@ -73,12 +94,19 @@ def print_details(trials: Trials, scores: Scores, per_class: bool) -> None:
             for method, runs in methods.items():
                 error = 100 - runs[index, :, 3:].mean(0)
                 errors.append([name, count, method, " ".join(map("{:.1f}".format, error))])
-    print_table(["Data", "Labels", *OURS, *PEERS], rows)
+    print_section(
+        "By data set",
+        f"{THREE_SCORES} All methods run on the same graph. Actor and minesweeper, whose edges "
+        "say nothing about the class, are left out of the means.",
+        ["Data", "Labels", *OURS, *PEERS],
+        rows,
+    )
     if per_class:
-        print_table(["Data", "Labels", "Method", "Error of each class"], errors)
+        header = ["Data", "Labels", "Method", "Error of each class"]
+        print_section("By class", "The same runs, as each class's error.", header, errors)
 
 
-def public_split(name: str, root: Path, device: torch.device) -> list[str]:
+def public_split(name: str, root: Path, device: torch.device) -> list[float]:
     data = load(name, root)[0].to(device)
     graph, train = Graph(data.y, data.edge_index, None), data.train_mask
 
@@ -87,7 +115,7 @@ def public_split(name: str, root: Path, device: torch.device) -> list[str]:
 
     candidates = (pyg(graph, train, **setup.settings) for setup in PEERS["PyG, tuned"])
     tuned = max(candidates, key=lambda scores: accuracy(scores, data.val_mask))
-    return [name, *(f"{accuracy(p, data.test_mask):.1f}" for p in (ours(graph, train), tuned))]
+    return [accuracy(scores, data.test_mask) for scores in (ours(graph, train), tuned)]
 
 
 def main() -> None:
@@ -95,12 +123,20 @@ def main() -> None:
     parser.add_argument("--per-class", action="store_true", help="print every class's error")
     options = parser.parse_args()
     trials = Trials("accuracy", options)
-    clouds, graphs, others = (
-        {name: compare(trials, name, [{}]) for name in names}
-        for names in (POINT_CLOUDS, HOMOPHILOUS, HETEROPHILOUS)
+    same = {
+        name: compare(trials, name, [{}]) for name in POINT_CLOUDS + HOMOPHILOUS + HETEROPHILOUS
+    }
+    free = {name: compare(trials, name, POISSON_GRAPHS) for name in POINT_CLOUDS}
+    scores, own = ({name: pair[0] for name, pair in each.items()} for each in (same, free))
+    clouds, graphs = ({name: scores[name] for name in each} for each in (POINT_CLOUDS, HOMOPHILOUS))
+    print_title(
+        "Label propagation on the graph alone",
+        f"Each data set gets 2, 5 and 20 times as many labels as it has classes, {options.seeds} "
+        "times each.",
+        DRAWS,
+        "Graphs are cut to their largest component, as Poisson learning needs.",
+        CHOSEN,
     )
-    own = {name: compare(trials, name, POISSON_GRAPHS) for name in POINT_CLOUDS}
-    print()
     print_means(
         {
             "All 11, same graph": clouds | graphs,
@@ -110,9 +146,27 @@ def main() -> None:
             "4 point clouds, Poisson's choice": own,
         },
     )
-    print_details(trials, clouds | graphs | others, options.per_class)
-    splits = (public_split(name, options.root, options.device) for name in HOMOPHILOUS[:3])
-    print_table(["Public split", "Defaults", "PyG, tuned"], splits)
+    print_details(trials, scores, options.per_class)
+    tuned = list(PEERS)[1:]
+    print_section(
+        "What the peers chose",
+        f"Each chose for each data set on {VALIDATION_DRAWS * len(PER_CLASS)} validation draws. "
+        "PyG takes 50 steps, and Poisson learning chooses only a point cloud's graph.",
+        ["Data", *tuned],
+        [[n, *(chosen[p].describe() for p in tuned)] for n, (_, chosen) in (same | free).items()],
+    )
+    rows = []
+    for name in HOMOPHILOUS[:3]:
+        found = trials.results.get(
+            [name, "public"], public_split, name, options.root, options.device
+        )
+        rows.append([name, *map("{:.1f}".format, found)])
+    print_section(
+        "Public splits",
+        "Test accuracy on the whole graphs, with PyG's `alpha` chosen on the validation nodes.",
+        ["Data", "Defaults", "PyG, tuned"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

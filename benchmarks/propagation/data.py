@@ -10,6 +10,7 @@ import graphlearning
 import numpy as np
 import scipy.sparse
 import torch
+import torch.nn.functional as F
 from sklearn import datasets
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.neighbors import NearestNeighbors
@@ -35,6 +36,7 @@ POINT_CLOUDS = ("USPS", "Newsgroups", "Wikipedia", "digits")
 HOMOPHILOUS = ("Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers", "BlogCatalog")
 HETEROPHILOUS = ("Actor", "minesweeper")
 NEWSGROUP_SIZES = (988, 500, 200, 50)
+DISTORTED_POINTS, DISTORTED_WIDTH = 200_000, 128
 
 
 @dataclass
@@ -102,6 +104,18 @@ def read_graph(name: str, root: Path, device: torch.device, **weights: Any) -> G
     x, y, metric = read_points(name, root)
     edge_index, edge_weight = neighbor_graph(x, metric, **weights)
     return Graph(torch.tensor(y).to(device), edge_index.to(device), edge_weight.float().to(device))
+
+
+def distorted_digits(size: int, root: Path) -> tuple[Tensor, Tensor]:
+    """Each is shifted, stretched and sheared at random, and reduced to principal components."""
+    x, y, _ = read_points("USPS", root)
+    generator, source = torch.Generator().manual_seed(0), torch.arange(size) % len(y)
+    images = torch.tensor(x).float().view(-1, 1, 16, 16)[source]
+    maps = torch.eye(2, 3) + 0.1 * torch.randn(size, 2, 3, generator=generator)
+    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
+    pixels = F.grid_sample(images, grid, align_corners=False).flatten(1)
+    basis = torch.linalg.eigh(pixels.T.cov()).eigenvectors[:, -DISTORTED_WIDTH:]
+    return pixels @ basis, torch.tensor(y)[source].long()
 
 
 def neighbor_graph(

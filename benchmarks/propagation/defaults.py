@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from benchmarks.harness import argument_parser, print_table
+from benchmarks.harness import argument_parser
 from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS
-from benchmarks.propagation.protocol import Setup, Trials, means
+from benchmarks.propagation.protocol import Setup, Trials
+from benchmarks.propagation.report import DRAWS, means, print_section, print_title
 
 FEATURE_SETS = (*POINT_CLOUDS, "breast cancer", "Cora words", "CiteSeer words")
 KERNELS = [
@@ -19,6 +20,12 @@ GROUPS = {"Graphs": HOMOPHILOUS, "Point clouds": POINT_CLOUDS, "Circles 1:20": [
 def main() -> None:
     options = argument_parser(__doc__, seeds=3).parse_args()
     trials = Trials("defaults", options)
+    print_title(
+        "Label propagation: the defaults beside other settings",
+        f"These are validation draws, {options.seeds} each with 2 and 5 labels a class, on the "
+        "sets that chose the defaults.",
+        DRAWS,
+    )
 
     def scores(name: str, setup: Setup) -> np.ndarray:
         counts = (trials.count(name, per_class) for per_class in (2, 5))
@@ -30,13 +37,20 @@ def main() -> None:
         rows.append(
             [setup.describe(), *(f"{mean:.1f}" for mean in merits), f"{np.mean(merits):.2f}"]
         )
-    print_table(["Graph", *FEATURE_SETS, "Mean"], rows)
+    print_section(
+        "Neighbour graphs",
+        "Cells are the mean of accuracy and balanced accuracy. The default is `k=20` with a "
+        "sharpness of 12, and `graphlearning` is that package's Gaussian kernel.",
+        ["Graph", *FEATURE_SETS, "Mean"],
+        rows,
+    )
 
     rows = []
     for setup in (Setup("ours", settings) for settings in SOLVER_SETTINGS):
         groups = (np.array([scores(name, setup) for name in names]) for names in GROUPS.values())
         rows.append([setup.describe(), *(means(group, 2) for group in groups)])
-    print_table(["Settings", *GROUPS], rows)
+    text = "Cells are accuracy / balanced accuracy, on the default neighbour graph."
+    print_section("Solver settings", text, ["Settings", *GROUPS], rows)
 
 
 if __name__ == "__main__":

@@ -1,52 +1,52 @@
-"""Approximate against exact neighbours, on distorted copies of the USPS digits."""
+"""What approximate neighbours cost in accuracy, on distorted copies of the USPS digits."""
 
-import time
-from pathlib import Path
+import argparse
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from benchmarks.harness import argument_parser, figure, print_table
-from benchmarks.propagation.data import Graph, read_points
+from benchmarks.harness import Results, argument_parser
+from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, Graph, distorted_digits
 from benchmarks.propagation.methods import ours
-from benchmarks.propagation.protocol import draw_labels, means, others, score
+from benchmarks.propagation.protocol import draw_labels, others, score
+from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_section, print_title
 from pyg_mer import knn_affinity
 
-WIDTH, LABELS = 128, (20, 50, 200)
+LABELS = (20, 50, 200)
 
 
-def distorted_digits(size: int, root: Path) -> tuple[Tensor, Tensor]:
-    """Each is shifted, stretched and sheared at random, and reduced to principal components."""
-    x, y, _ = read_points("USPS", root)
-    generator, source = torch.Generator().manual_seed(0), torch.arange(size) % len(y)
-    images = torch.tensor(x).float().view(-1, 1, 16, 16)[source]
-    maps = torch.eye(2, 3) + 0.1 * torch.randn(size, 2, 3, generator=generator)
-    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-    pixels = F.grid_sample(images, grid, align_corners=False).flatten(1)
-    basis = torch.linalg.eigh(pixels.T.cov()).eigenvectors[:, -WIDTH:]
-    return pixels @ basis, torch.tensor(y)[source].long()
+def measure(options: argparse.Namespace) -> list[tuple[bool, float, list]]:
+    """For each search, the share of the exact edges that it finds, and every draw's scores."""
+    x, y = (each.to(options.device) for each in distorted_digits(options.points, options.root))
+    draws = [draw_labels(y, count, seed) for count in LABELS for seed in range(options.seeds)]
+    found, edges = [], []
+    for approximate in (False, True):
+        graph = Graph(y, *knn_affinity(x, approximate=approximate))
+        edges.append(graph.edge_index[0] * len(y) + graph.edge_index[1])
+        pairs = ((nodes, others(nodes, len(y))) for nodes in draws)
+        runs = [score(ours(graph, nodes)[rest], y[rest])[:3] for nodes, rest in pairs]
+        found.append((approximate, float(torch.isin(edges[0], edges[-1]).float().mean()), runs))
+    return found
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, seeds=3)
-    parser.add_argument("--points", type=int, default=200_000)
+    parser = argument_parser(__doc__, seeds=2)
+    parser.add_argument("--points", type=int, default=DISTORTED_POINTS, help="how many digits")
     options = parser.parse_args()
-    x, y = (each.to(options.device) for each in distorted_digits(options.points, options.root))
-    draws = [draw_labels(y, count, seed) for count in LABELS for seed in range(options.seeds)]
-    rows, edges = [], []
-    for approximate in (False, True):
-        knn_affinity(x[:2000], approximate=approximate)  # The first call compiles and imports.
-        start = time.process_time()
-        graph = Graph(y, *knn_affinity(x, approximate=approximate))
-        seconds = time.process_time() - start
-        edges.append(graph.edge_index[0] * len(y) + graph.edge_index[1])
-        found = torch.isin(edges[0], edges[-1]).float().mean()
-        rests = (others(nodes, len(y)) for nodes in draws)
-        runs = [score(ours(graph, n)[rest], y[rest]) for n, rest in zip(draws, rests, strict=True)]
-        rows.append([f"`{approximate}`", figure(seconds), f"{found:.1%}", means(np.array(runs))])
-    print_table(["`approximate`", "Processor seconds", "Exact edges found", "Scores"], rows)
+    results = Results("propagation-neighbors", options)
+    found = results.get([options.points, options.seeds], measure, options)
+    print_title(
+        "Label propagation on approximate neighbours",
+        f"The points are {options.points:,} randomly distorted USPS digits in {DISTORTED_WIDTH} "
+        "dimensions.",
+        DRAWS,
+    )
+    print_section(
+        "Exact and approximate search",
+        f"{THREE_SCORES} They are means over {options.seeds} draws each of 20, 50 and 200 labels.",
+        ["`approximate`", "Exact edges found", "Scores"],
+        [[f"`{flag}`", f"{share:.1%}", means(np.array(runs))] for flag, share, runs in found],
+    )
 
 
 if __name__ == "__main__":

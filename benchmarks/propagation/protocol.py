@@ -1,6 +1,7 @@
 """Draws labels, scores a method on them, and chooses settings on draws of their own."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import Results
-from benchmarks.propagation.data import Graph, read_graph
+from benchmarks.propagation.data import read_graph
 from benchmarks.propagation.methods import METHODS
 
 VALIDATION_SEED = 1000  # Test draws count from 0.
@@ -57,11 +58,6 @@ def average_precision(scores: Tensor, truth: Tensor) -> float:
     return 100 * float(np.mean(found / flagged))
 
 
-def means(scores: np.ndarray, measures: int = 3) -> str:
-    """The first measures of rows of `score`, averaged."""
-    return " / ".join(map("{:.1f}".format, scores[..., :measures].reshape(-1, measures).mean(0)))
-
-
 def others(nodes: Tensor, size: int) -> Tensor:
     return torch.ones(size, dtype=torch.bool, device=nodes.device).index_fill(0, nodes, False)
 
@@ -72,11 +68,12 @@ class Trials:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self.options, self.results = options, Results(f"propagation-{name}", options)
 
-    def graph(self, name: str, **weights: Any) -> Graph:
-        return read_graph(name, self.options.root, self.options.device, **weights)
+    def sizes(self, name: str) -> list[int]:
+        """The number of nodes in each class."""
+        return self.results.get(name, self._sizes, name)
 
     def count(self, name: str, per_class: int) -> int:
-        return per_class * (int(self.graph(name).y.max()) + 1)
+        return per_class * len(self.sizes(name))
 
     def test(self, name: str, count: int, setup: Setup) -> np.ndarray:
         """A row of `score` on the unlabelled nodes for every seed."""
@@ -96,12 +93,19 @@ class Trials:
         return max(setups, key=merit) if len(setups) > 1 else setups[0]
 
     def _run(self, name: str, count: int, setup: Setup, seeds: range) -> np.ndarray:
-        keys = [(name, count, setup, seed) for seed in seeds]
-        return np.array([self.results.get(key, self._measure, *key) for key in keys])
+        key = name, count, setup, (seeds.start, seeds.stop)
+        return np.array(self.results.get(key, self._measure, name, count, setup, seeds))
 
-    def _measure(self, name: str, count: int, setup: Setup, seed: int) -> list[float]:
-        graph = self.graph(name, **setup.weights)
-        nodes = draw_labels(graph.y, count, seed)
-        rest = others(nodes, len(graph.y)).cpu()
-        scores = METHODS[setup.method](graph, nodes, **setup.settings)
-        return score(scores.cpu()[rest], graph.y.cpu()[rest])
+    def _sizes(self, name: str) -> list[int]:
+        return read_graph(name, self.options.root, self.options.device).y.bincount().tolist()
+
+    def _measure(self, name: str, count: int, setup: Setup, seeds: range) -> list[list[float]]:
+        print(name, count, setup.method, setup.describe(), file=sys.stderr)
+        graph = read_graph(name, self.options.root, self.options.device, **setup.weights)
+        runs = []
+        for seed in seeds:
+            nodes = draw_labels(graph.y, count, seed)
+            rest = others(nodes, len(graph.y)).cpu()
+            scores = METHODS[setup.method](graph, nodes, **setup.settings)
+            runs.append(score(scores.cpu()[rest], graph.y.cpu()[rest]))
+        return np.round(runs, 2).tolist()

@@ -1,47 +1,51 @@
-"""Milliseconds from a graph and its labels to class scores. Run it on an idle machine."""
+"""The time of label propagation and of the neighbour search. Run it on an idle machine."""
 
-import statistics
-from functools import partial
-
-from benchmarks.harness import Results, argument_parser, figure, print_table, sample_seconds
-from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS, read_graph
-from benchmarks.propagation.methods import ours, poisson, pyg, spreading
-from benchmarks.propagation.protocol import draw_labels
-
-METHODS = {
-    "`gamma=0.2`": partial(ours, gamma=0.2),
-    "Defaults": ours,
-    "PyG": partial(pyg, csr=False),
-    "PyG, CSR given": pyg,
-    "`LabelSpreading`": spreading,
-    "Poisson": poisson,
-}
+from benchmarks.harness import Results, argument_parser, figure
+from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
+from benchmarks.propagation.report import print_section, print_title
+from benchmarks.propagation.timings import METHODS, graph_alone, neighbor_search, with_features
 
 
 def main() -> None:
-    options = argument_parser(__doc__, seeds=3).parse_args()
+    parser = argument_parser(__doc__, seeds=3)
+    parser.add_argument("--points", type=int, default=DISTORTED_POINTS, help="for the search")
+    options = parser.parse_args()
     results = Results("propagation-speed", options)
-
-    def measure(name: str, count: int) -> list[float]:
-        graph = read_graph(name, options.root, options.device)
-        times: dict[str, list[float]] = {method: [] for method in METHODS}
-        # The methods take turns, so that a slow spell affects all. The first round warms up.
-        for seed in (0, *range(options.seeds)):
-            nodes = draw_labels(graph.y, count, seed)
-            for method, run in METHODS.items():
-                sample = sample_seconds(partial(run, graph, nodes), options.device, 0.05)
-                times[method].append(1000 * statistics.median(sample))
-        return [statistics.median(values[1:]) for values in times.values()]
+    print_title("The time of label propagation", "All are wall times, after a call to warm up.")
 
     rows = []
     for name in HOMOPHILOUS + POINT_CLOUDS:
-        graph = read_graph(name, options.root, options.device)
-        count = 5 * (int(graph.y.max()) + 1)
-        times = results.get((name, count, options.seeds), measure, name, count)
-        rows.append(
-            [name, f"{len(graph.y):,}", f"{graph.edge_index.size(1):,}", *map(figure, times)]
-        )
-    print_table(["Data", "Nodes", "Edges", *METHODS], rows)
+        nodes, edges, *times = results.get([name, options.seeds], graph_alone, name, options)
+        rows.append([name, f"{nodes:,}", f"{edges:,}", *map(figure, times)])
+    print_section(
+        "The graph alone",
+        f"Median milliseconds over {options.seeds} draws, from a graph and 5 labels a class to "
+        "scores. Ours check `edge_index`, make it symmetric and solve to a relative 1e-6. PyG "
+        'takes 50 steps, for "CSR given" on a matrix that was built and normalised untimed. '
+        "`LabelSpreading` takes at most 30 steps, and Poisson learning stops at its default 1e-3.",
+        ["Data", "Nodes", "Edges", *METHODS],
+        rows,
+    )
+
+    times = {n: results.get([n, "x"], with_features, n, options) for n in HOMOPHILOUS[:3]}
+    print_section(
+        "With features",
+        "From raw input to probabilities with `x=` on the public split, as the median of 3 calls.",
+        ["Data", "Seconds"],
+        [[name, figure(time)] for name, time in times.items()],
+    )
+
+    exact, approximate = (
+        results.get([options.points, flag], neighbor_search, flag, options)
+        for flag in (False, True)
+    )
+    print_section(
+        "Neighbour search",
+        f"One call of `knn_affinity` on {options.points:,} randomly distorted USPS digits in "
+        f"{DISTORTED_WIDTH} dimensions.",
+        ["Exact, seconds", "Approximate, seconds", "Ratio"],
+        [[figure(exact), figure(approximate), f"{exact / approximate:.1f}x"]],
+    )
 
 
 if __name__ == "__main__":

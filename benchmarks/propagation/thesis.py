@@ -5,8 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import argument_parser, print_table
-from benchmarks.propagation.protocol import Setup, Trials, means
+from benchmarks.harness import argument_parser
+from benchmarks.propagation.protocol import Setup, Trials
+from benchmarks.propagation.report import (
+    CHOSEN,
+    DRAWS,
+    SOURCE,
+    means,
+    print_section,
+    print_title,
+    standard_error,
+)
 
 VALIDATION_DRAWS = 5
 
@@ -30,6 +39,13 @@ EXPERIMENTS = [
         "Wikipedia", 15, 0.1, {20: [82.8, 15.8, 51.3, 77.8, 38.5, 57.3, 55.1, 31.8, 9.0, 16.7]}
     ),
 ]
+CLASSES = {
+    "USPS": "the digits",
+    "Newsgroups": "autos, motorcycles, baseball and hockey. This copy has 6,646 words where the "
+    "thesis has 8,014, and its own sample of articles",
+    "Wikipedia": "art, biology, geography, history, literature, media, music, royalty, sport and "
+    "warfare",
+}
 TUNING = [
     Setup("ours", scoring | {"decay": decay}, {"k": k})
     for scoring, decay, k in product(
@@ -40,7 +56,7 @@ TUNING = [
 
 def print_experiment(trials: Trials, experiment: Experiment) -> None:
     name, k, bandwidth, quoted = experiment
-    sizes = trials.graph(name).y.bincount().cpu().numpy()
+    sizes = trials.sizes(name)
     tuned = trials.choose(name, list(quoted), TUNING, VALIDATION_DRAWS)
     setups = {
         "Defaults": Setup("ours"),
@@ -55,10 +71,16 @@ def print_experiment(trials: Trials, experiment: Experiment) -> None:
         for method, setup in setups.items():
             runs = trials.test(name, count, setup)
             accuracy, balanced, _, *recalls = runs.mean(0)
-            error = runs[:, 0].std(ddof=1) / len(runs) ** 0.5
+            error = standard_error(runs[:, 0])
             figures = (f"{value:.1f}" for value in (balanced, *(100 - np.array(recalls))))
             rows.append([count, method, f"{accuracy:.1f} ± {error:.1f}", *figures])
-    print_table(["Labels", name, "Accuracy", "Balanced", *map(str, range(len(sizes)))], rows)
+    print_section(
+        name,
+        "Accuracy ± its standard error, balanced accuracy, and the error of each class. "
+        f"The classes are {CLASSES[name]}.",
+        ["Labels", "Method", "Accuracy", "Balanced", *map(str, range(len(sizes)))],
+        rows,
+    )
 
 
 def print_circles(trials: Trials) -> None:
@@ -75,11 +97,29 @@ def print_circles(trials: Trials) -> None:
         rows.append(
             [name, count, *(means(trials.test(name, count, s), 2) for s in setups.values())]
         )
-    print_table(["Data", "Labels", *setups], rows)
+    print_section(
+        "Shapes",
+        "Accuracy / balanced accuracy on shapes of our own, as the thesis gives no radii or noise: "
+        "1,000 points on the unit circle with the other class at radius 0.4 and noise 0.1, two "
+        "moons of 2,500 points, and a 100 x 100 grid with the smaller class along one side. "
+        "`gamma=0.001, decay=0` is the thesis's setting.",
+        ["Data", "Labels", *setups],
+        rows,
+    )
 
 
 def main() -> None:
     trials = Trials("thesis", argument_parser(__doc__, seeds=50).parse_args())
+    print_title(
+        "Label propagation beside its published figures",
+        f"Rows marked as quoted hold the errors of Tables 3.5 to 3.7 of {SOURCE}, whose settings "
+        "were tuned for each data set. Their two accuracies are computed from those errors.",
+        f"The other rows start from raw features, with {trials.options.seeds} draws.",
+        DRAWS,
+        f'"Tuned" is the best of {len(TUNING)} settings on validation draws, and LGC has the '
+        "thesis's `k` and bandwidth.",
+        CHOSEN,
+    )
     for experiment in EXPERIMENTS:
         print_experiment(trials, experiment)
     print_circles(trials)

@@ -1,0 +1,41 @@
+"""The Markdown that the scripts print, and the sentences that several of them need."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from benchmarks.harness import print_table
+
+SOURCE = (
+    'Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The University of Texas at '
+    "Arlington, May 2021"
+)
+DRAWS = (
+    "Labels are drawn uniformly, and again until every class has one. All methods see the same "
+    "draws. Scores are in percent, on the other nodes."
+)
+CHOSEN = (
+    "Our defaults are the same for every data set, but were chosen on other draws of these same "
+    "sets, so they are not results on unseen data."
+)
+THREE_SCORES = "Cells are accuracy / balanced accuracy / mean average precision."
+
+
+def print_title(title: str, *sentences: str) -> None:
+    print(f"# {title}\n\n{' '.join(sentences)}\n")
+
+
+def print_section(
+    title: str, text: str, header: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    print(f"## {title}\n\n{text}\n")
+    print_table(header, rows)
+
+
+def means(scores: np.ndarray, measures: int = 3) -> str:
+    """The first measures of rows of `score`, averaged."""
+    return " / ".join(map("{:.1f}".format, scores[..., :measures].reshape(-1, measures).mean(0)))
+
+
+def standard_error(runs: np.ndarray) -> np.ndarray:
+    return runs.std(0, ddof=1) / len(runs) ** 0.5
