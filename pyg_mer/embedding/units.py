@@ -65,11 +65,12 @@ class ColumnUnits(NamedTuple):
     column_weight: Tensor
     offset: Tensor
     is_word: Tensor
+    is_damped: Tensor  # whether the words then count by their square roots
 
     @classmethod
     def all_words(cls, column_weight: Tensor) -> Self:
         is_word = torch.ones_like(column_weight, dtype=torch.bool)
-        return cls(column_weight, torch.zeros_like(column_weight), is_word)
+        return cls(column_weight, torch.zeros_like(column_weight), is_word, is_word.new_zeros(()))
 
     @classmethod
     def measure(
@@ -81,14 +82,14 @@ class ColumnUnits(NamedTuple):
         if attributes == "auto":
             weight = word_weights(graphs, frequency * is_word)
         if attributes == "raw" or is_word.all():
-            return cls(weight, offset, is_word)
+            return cls(weight, offset, is_word, is_word.new_zeros(()))
         mean, spread = _moments(graphs, census)
         # A constant column may still vary by the rounding of its entries.
         rounding = max(torch.finfo(graphs.dtype).eps / 2, 1e-15)
         varies = ~is_word & (spread > rounding * mean.abs())
         peers = frequency[is_word].sum() / nodes if is_word.any() else varies.sum()
         scale = inverse_power(spread * varies) / max(float(peers), 1) ** (1 / order)
-        return cls(weight.where(is_word, scale), mean * varies, is_word)
+        return cls(weight.where(is_word, scale), mean * varies, is_word, is_word.new_zeros(()))
 
     def apply(self, x: Features, order: int, sets: bool = False) -> tuple[Features, Tensor]:
         """`x` without its units, and the norm that each node's words had.
@@ -103,6 +104,8 @@ class ColumnUnits(NamedTuple):
             words = scale_columns(map_entries(x, torch.sign), self.is_word)
         else:
             words = scale_columns(x, self.column_weight * self.is_word)
+        if self.is_damped:
+            words = map_entries(words, lambda values: values.abs().sqrt_().copysign_(values))
         norms = row_norms(words, order)
         words = divide_rows(words, norms)
         if mixed:

@@ -1,7 +1,7 @@
 """The unit of each word, in a bag whose rows may each have been scaled too."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -9,22 +9,31 @@ from torch import Tensor
 from pyg_mer.embedding.attributes import as_sparse, column_sums
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.sparse import inverse_power
+from pyg_mer.sparse import SparseMatrix, inverse_power
 
-TOLERANCE = 1e-5  # on the logarithm of a unit
+TOLERANCE = 1e-7  # on the logarithm of a unit, if the dtype allows it
 MAX_PASSES = 10
+LONGEST_STEP = 100
 
 
 class Logarithms:
-    """`log |entry|` for the words of one graph."""
+    """`log |entry * weight|` in one graph, for the columns whose weight is not 0."""
 
-    def __init__(self, graph: InputGraph, is_word: Tensor) -> None:
+    def __init__(self, graph: InputGraph, weight: Tensor) -> None:
         x = as_sparse(graph.x)
-        sizes = x.scaled(cols=is_word.to(x.dtype)).values.abs_()
+        sizes = x.scaled(cols=weight.to(x.dtype)).values.abs_()
         self.present = x.with_values(sizes.sign())
         self.logs = x.with_values(sizes.add_(1 - self.present.values).log_())
-        self.by_word = self.present.transposed()
         self.share = inverse_power(self.present.row_sums())
+
+    @cached_property
+    def by_word(self) -> SparseMatrix:
+        return self.present.transposed()
+
+    def squared_deviations(self) -> Tensor:
+        """From the mean of each row, summed for each word."""
+        means = self.present.scaled(rows=self.logs.row_sums() * self.share)
+        return column_sums(means.with_values(means.values.sub_(self.logs.values).square_()))
 
     def row_means(self, level: Tensor, less_logs: bool) -> Tensor:
         """For each word, the sum over its rows of their mean of `level`, or of `level - logs`."""
@@ -50,9 +59,8 @@ def word_weights(graphs: Passes[InputGraph], frequency: Tensor) -> Tensor:
         )
 
     level = parts.sum(lambda part: column_sums(part.logs), len(share)) * share
-    if level.any():  # Else the entries are all 1, as they often are.
-        residual = row_means(level, less_logs=True)
-        level += _solve(lambda each: frequency * each - row_means(each), residual, share, graphs)
+    residual = row_means(level, less_logs=True)
+    level += _solve(lambda each: frequency * each - row_means(each), residual, share, graphs)
     return torch.exp(-level) * is_word
 
 
@@ -62,11 +70,15 @@ def _solve(
     """Conjugate gradients with a diagonal preconditioner, where every product is a pass."""
     solution, direction = torch.zeros_like(residual), residual * scale
     size = residual @ direction
+    tolerance = max(TOLERANCE, 100 * torch.finfo(graphs.dtype).eps)
     for _ in range(MAX_PASSES):
-        if graphs.agree((residual * scale).abs().max()) < TOLERANCE:
+        if graphs.agree((residual * scale).abs().max()) < tolerance:
             break
         image = times(direction)
         step = size / (direction @ image)
+        # A level common to all words is free, and rounding must not send the steps after it.
+        if not 0 < graphs.agree(step) < LONGEST_STEP:
+            break
         solution, residual = solution + step * direction, residual - step * image
         size, before = residual @ (residual * scale), size
         direction = residual * scale + size / before * direction

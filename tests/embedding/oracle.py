@@ -28,13 +28,16 @@ def prepared(x, idf):
     return normalize(x * (1 + len(x) / (x != 0).sum(0).clamp(min=1).double()).log() if idf else x)
 
 
-def without_word_units(x):
-    """Each column over `exp` of its level in the least-squares fit `log x_ij = row_i + level_j`."""
+def automatic_words(x):
+    """From the least-squares fit `log x_ij = row_i + level_j + residual_ij`."""
     x = x.cpu().double()
     row, col = x.nonzero().T
     design = torch.cat([torch.eye(len(x))[row], torch.eye(x.size(1))[col]], 1).double()
-    levels = torch.linalg.lstsq(design, x[row, col, None].abs().log(), driver="gelsd").solution
-    return x / levels[len(x) :, 0].exp()
+    logs = x[row, col].abs().log()
+    levels = torch.linalg.lstsq(design, logs[:, None], driver="gelsd").solution[:, 0]
+    residual = torch.zeros_like(x).index_put((row, col), logs - design @ levels)
+    spread = (residual.square().sum(0) / (x != 0).sum(0)).sqrt().clamp(max=1)
+    return prepared(x.sign() * (residual / 2 + spread).exp(), idf=True)
 
 
 def standardised(x):

@@ -159,13 +159,18 @@ def test_a_stream_is_not_held():
     assert max(most) <= 3
 
 
-def test_unseen_graphs_share_the_basis():
-    seen, unseen = planted_graph(seed=0), planted_graph(seed=1)
-    model = LowRankEmbedding(32).fit(seen)
+def score_on_an_unseen_graph(seed, **options):
+    seen, unseen = planted_graph(seed=seed), planted_graph(seed=seed + 1)
+    model = LowRankEmbedding(32, **options).fit(seen)
     union = Batch.from_data_list([seen, unseen])
     out = model(union.x, union.edge_index)
     assert_close(out[150:], model(unseen.x, unseen.edge_index))
-    assert centroid_accuracy(out, union.y, test=slice(150, None)) > 0.75
+    return centroid_accuracy(out, union.y, test=slice(150, None))
+
+
+def test_unseen_graphs_share_the_basis():
+    assert score_on_an_unseen_graph(0, attributes="words") > 0.75
+    assert sum(map(score_on_an_unseen_graph, range(0, 16, 2))) / 8 > 0.8
 
 
 def test_relabelling_the_nodes_permutes_the_rows():

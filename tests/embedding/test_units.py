@@ -123,8 +123,8 @@ def test_a_stream_may_mix_small_and_large_integers(step):
 def test_words_beside_measurements_equal_the_dense_formula(device):
     data, measured = planted_graph(), torch.randn(150, 2).double() * 9 + 2000
     words_a_node = (data.x > 0).sum() / 150
-    words = oracle.prepared(oracle.without_word_units(data.x), idf=True)
-    parts = words, oracle.standardised(measured) / words_a_node**0.5
+    data.x[:, 0] *= (3 * torch.randn(150)).exp() * torch.randn(150).sign()  # a heavy-tailed amount
+    parts = oracle.automatic_words(data.x), oracle.standardised(measured) / words_a_node**0.5
     a = oracle.undirected(data.edge_index, None, 150)
     expected = oracle.low_rank_embedding(torch.cat(parts, 1), a, 30, weighted=True)
     graph = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)
