@@ -13,7 +13,6 @@ from torch_geometric.utils import to_undirected
 from pyg_mer import SERWConv
 from pyg_mer.sparse import SparseMatrix, read_features
 
-EPOCHS = 150
 WIDTH = 512
 
 
@@ -40,14 +39,19 @@ class Encoder(torch.nn.Module):
             )
         return x, edges, slice(None)
 
+    def project(self, x: Tensor) -> Tensor:
+        """Shuffling commutes with the weights, so true and corrupted nodes share this product."""
+        return x @ self.conv.lin.weight.T if self.sparse else x
+
     def forward(self, x: Tensor, edges: tuple | SparseMatrix, order: Tensor | slice) -> Tensor:
         if self.sparse:
-            return self.activation(edges @ (x @ self.conv.lin.weight.T)[order] + self.conv.bias)
+            return self.activation(edges @ x[order] + self.conv.bias)
         return self.activation(self.conv(x[order], *edges))
 
     @torch.no_grad()
     def embed(self, data: Data) -> Tensor:
-        return self(*self.prepare(data))
+        x, *rest = self.prepare(data)
+        return self(self.project(x), *rest)
 
 
 def train(data: Data, *, sparse: bool = True) -> Iterator[Encoder]:
@@ -61,10 +65,10 @@ def train(data: Data, *, sparse: bool = True) -> Iterator[Encoder]:
         corruption=lambda x, edges, _: (x, edges, torch.randperm(x.size(0), device=x.device)),
     ).to(data.x.device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.001, fused=True)
-    graph = encoder.prepare(data)
+    x, *rest = encoder.prepare(data)
     while True:
         optimizer.zero_grad()
-        model.loss(*model(*graph)).backward()
+        model.loss(*model(encoder.project(x), *rest)).backward()
         optimizer.step()
         yield encoder
 
@@ -84,6 +88,10 @@ class SkipEncoder(torch.nn.Module):
             out = activation(conv(x, edge_index))
             x = total = total + out
         return out
+
+    @torch.no_grad()
+    def embed(self, data: Data) -> Tensor:
+        return self(data.x, data.edge_index)
 
 
 def train_on_graphs(graphs: Sequence[Data]) -> Iterator[SkipEncoder]:

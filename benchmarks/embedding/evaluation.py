@@ -81,7 +81,7 @@ def share_split(num_nodes: int, share: float, seed: int, validation_seed: int = 
     return Split(train, validation, test)
 
 
-def poster_split(y: Tensor, seed: int) -> Split:
+def class_split(y: Tensor, seed: int) -> Split:
     """20 nodes a class, 1,000 to validate and 1,000 to test."""
     order = np.random.default_rng(seed).permutation(len(y))
     labels = y.cpu().numpy()[order]

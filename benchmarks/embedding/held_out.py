@@ -1,47 +1,42 @@
 """Five more attributed graphs: classification and k-means."""
 
 import statistics
-from argparse import Namespace
 
 from benchmarks import harness
-from benchmarks.embedding import evaluation
-from benchmarks.embedding.methods import COMPARED, load, stored_embedding
+from benchmarks.embedding import page, scores
+from benchmarks.embedding.citation import COMPARED
 
 GRAPHS = ("Computers", "DBLP", "BlogCatalog", "Actor", "minesweeper")
 
 
-def measure(method: str, name: str, options: Namespace) -> dict[str, list[float]]:
-    z = stored_embedding(method, name, options)
-    y = load(name, options.root, options.device).y
-
-    def accuracy(share: float, count: int, grid: tuple[float, ...]) -> list[float]:
-        # With a validation seed of 0, the validation fifth is exactly minesweeper's mines.
-        splits = [evaluation.share_split(len(y), share, seed, 7) for seed in range(count)]
-        return evaluation.classify(z, y, splits, evaluation.logistic, grid)["test"]
-
-    few, grid = max(options.seeds // 6, 1), (0.03, 0.3, 3, 30, 300)
-    return {
-        "1% labels, C = 30": accuracy(0.01, options.seeds, (30,)),
-        "1% labels": accuracy(0.01, options.seeds, grid),
-        "10% labels": accuracy(0.1, few, grid),
-        "k-means ACC": evaluation.cluster(z, y, 1)["ACC"],
-    }
-
-
 def main() -> None:
-    options = harness.argument_parser(__doc__, seeds=20).parse_args()
+    options = page.parser(__doc__, GRAPHS, seeds=10).parse_args()
     results = harness.Results("embedding-held-out", options)
+    runs = [options.seeds, max(options.seeds // 5, 1)]
     rows = {
-        m: [results.get([m, name, options.seeds], measure, m, name, options) for name in GRAPHS]
-        for m in COMPARED
+        m: [page.get(results, options, scores.held_out, m, name, runs) for name in options.graphs]
+        for m in (*COMPARED, "DGI")
     }
-    for task in rows[COMPARED[0]][0]:
+    page.begin(
+        "Embeddings of other attributed graphs",
+        "These graphs did not choose `LowRankEmbedding`'s defaults for attributes. Each is "
+        "embedded once. Neighbours are not alike in Actor and minesweeper, and minesweeper's "
+        "majority class is 80%.",
+        page.methods(options),
+    )
+    tasks = {
+        f"{share} of the labels": f"Accuracy of logistic regression on {count} random splits. A "
+        "fixed fifth of the nodes chooses `C` from 0.03 to 300 and is never tested."
+        for share, count in zip(("1%", "10%"), runs, strict=True)
+    }
+    tasks["Clustering"] = "Accuracy of k-means with five starts, under the best matching."
+    for index, (title, protocol) in enumerate(tasks.items()):
         table = []
         for method, row in rows.items():
-            cells = [graph[task] for graph in row]
+            cells = [graph[index] for graph in row]
             mean = statistics.mean(map(statistics.mean, cells))
             table.append([method, *map(harness.mean_and_deviation, cells), f"{mean:.1f}"])
-        harness.print_table([task, *GRAPHS, "Mean"], table)
+        page.section(title, protocol, ["Method", *options.graphs, "Mean"], table)
 
 
 if __name__ == "__main__":

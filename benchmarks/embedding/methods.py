@@ -1,6 +1,5 @@
 """The methods compared. Each is fitted on one graph and returns a function that embeds any."""
 
-from argparse import Namespace
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
@@ -9,21 +8,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
+from torch_geometric.datasets import PPI
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_undirected
 
 from benchmarks import harness
-from benchmarks.embedding import dgi
+from benchmarks.embedding import dgi, prone
 from pyg_mer import EmbeddingPropagation, LowRankEmbedding
 from pyg_mer.sparse import SparseMatrix
 
 Embed = Callable[[Data], Tensor]
 Method = Callable[[Data], Embed]
+MARGINS = (1, 5, 10, 20)
 
 
 def low_rank(data: Data, **options) -> Embed:
-    return LowRankEmbedding(**options).fit(data, progress=False)
+    """Like the other methods, it follows `torch.manual_seed`."""
+    return LowRankEmbedding(seed=torch.initial_seed() % 2**63, **options).fit(data, progress=False)
 
 
 def embedding_propagation(data: Data, **options) -> Embed:
@@ -52,8 +54,8 @@ def smoothed_svd(data: Data) -> Embed:
     return embed
 
 
-def deep_graph_infomax(data: Data) -> Embed:
-    return next(islice(dgi.train(data), dgi.EPOCHS - 1, None)).embed
+def deep_graph_infomax(data: Data, epochs: int) -> Embed:
+    return next(islice(dgi.train(data), epochs - 1, None)).embed
 
 
 METHODS: dict[str, Method] = {
@@ -61,18 +63,32 @@ METHODS: dict[str, Method] = {
     "Without Z": partial(low_rank, readout="plain"),
     "EmbeddingPropagation": embedding_propagation,
     "Smoothed SVD": smoothed_svd,
-    "DGI": deep_graph_infomax,
     "Attributes": attributes,
-    "Thesis, d = 50": partial(low_rank, embedding_dim=100, readout="thesis"),
-    "Thesis, d = 200": partial(low_rank, embedding_dim=400, readout="thesis"),
+    "LowRankEmbedding(2048)": partial(low_rank, embedding_dim=2048),
+    "LowRankEmbedding(nonlinear=False)": partial(low_rank, nonlinear=False),
+    'attributes="words"': partial(low_rank, attributes="words"),
+    **{
+        f"As published, {width} columns": partial(
+            low_rank, embedding_dim=width, readout="thesis", attributes="words"
+        )
+        for width in (100, 400)
+    },
+    **{
+        f"As published, margin {margin}": partial(
+            embedding_propagation, attributes="words", readout="own", margin=margin
+        )
+        for margin in MARGINS
+    },
 }
-COMPARED = [name for name in METHODS if not name.startswith("Thesis")]
-THESIS_READOUT = {
-    "Cora": "Thesis, d = 50",
-    "CiteSeer": "Thesis, d = 50",
-    "PubMed": "Thesis, d = 200",
-    "Wiki": "Thesis, d = 200",
+WITHOUT_ATTRIBUTES: dict[str, Embed] = {
+    "LowRankEmbedding": lambda data: low_rank(data, embedding_dim=128)(data),
+    "ProNE": partial(prone.embed, width=128),
+    "EmbeddingPropagation": lambda data: embedding_propagation(data, embedding_dim=128)(data),
 }
+
+
+def method_named(name: str, dgi_epochs: int) -> Method:
+    return partial(deep_graph_infomax, epochs=dgi_epochs) if name == "DGI" else METHODS[name]
 
 
 @cache
@@ -82,15 +98,7 @@ def load(name: str, root: Path, device: torch.device) -> Data:
     return data
 
 
-def stored_embedding(method: str, name: str, options: Namespace) -> Tensor:
-    """The embedding of a whole graph, kept on disk."""
-    path = options.out / f"embeddings-{options.device.type}" / f"{name}, {method}.pt"
-    if path.exists():
-        return torch.load(path)
-    data = load(name, options.root, options.device)
-    torch.manual_seed(0)
-    z = METHODS[method](data)(data).cpu()
-    if method != "Attributes":
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(z, path)
-    return z
+@cache
+def load_ppi(root: Path, device: torch.device) -> list[Batch]:
+    parts = (PPI(root / "PPI", split) for split in ("train", "val", "test"))
+    return [Batch.from_data_list(list(part)).to(device) for part in parts]

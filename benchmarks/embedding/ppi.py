@@ -1,87 +1,43 @@
-"""Inductive PPI: fit on the 20 training graphs, and label the two test graphs."""
+"""Inductive PPI: fit on the 20 training graphs, and label the others."""
 
-from argparse import Namespace
-from functools import cache, partial
-from itertools import islice
-from pathlib import Path
-
-import torch
-from sklearn.metrics import f1_score
-from torch_geometric.data import Batch
-from torch_geometric.datasets import PPI
+from argparse import ArgumentParser
 
 from benchmarks import harness
-from benchmarks.embedding import dgi, evaluation
-from benchmarks.embedding.methods import METHODS, Embed, low_rank
+from benchmarks.embedding import page, scores
 
-FITTED = {
-    "LowRankEmbedding": low_rank,
-    "LowRankEmbedding(2048)": partial(low_rank, embedding_dim=2048),
-    "LowRankEmbedding(nonlinear=False)": partial(low_rank, nonlinear=False),
-    "Smoothed SVD": METHODS["Smoothed SVD"],
-    "Attributes": METHODS["Attributes"],
-}
-DGI_EPOCHS = (1, 5, 20)
+OURS = ("LowRankEmbedding", "LowRankEmbedding(2048)", "LowRankEmbedding(nonlinear=False)")
+COMPARED = (*OURS, "Smoothed SVD", "Attributes")
 
 
-@cache
-def load(root: Path, device: torch.device) -> list[Batch]:
-    parts = (PPI(root / "PPI", split) for split in ("train", "val", "test"))
-    return [Batch.from_data_list(list(part)).to(device) for part in parts]
-
-
-@torch.no_grad()
-def scores(embed: Embed, options: Namespace) -> list[float]:
-    """Micro-F1 on the validation and the test graphs, from standardised columns."""
-    train, *others = load(options.root, options.device)
-    seen = embed(train)
-    spread, mean = torch.std_mean(seen, 0)
-    used = spread > 1e-6
-    seen, *unseen = ((z - mean)[:, used] / spread[used] for z in (seen, *map(embed, others)))
-    predict = evaluation.fit_tags(seen, train.y)
-    pairs = zip(others, unseen, strict=True)
-    return [100 * f1_score(g.y.cpu(), predict(z).cpu() > 0, average="micro") for g, z in pairs]
-
-
-def fitted_scores(method: str, options: Namespace) -> list[float]:
-    torch.manual_seed(0)
-    return scores(FITTED[method](load(options.root, options.device)[0]), options)
-
-
-def dgi_scores(options: Namespace) -> list[list[float]]:
-    torch.manual_seed(0)
-    epochs = dgi.train_on_graphs(load(options.root, options.device)[0].to_data_list())
-    return [
-        scores(lambda graph, encoder=encoder: encoder(graph.x, graph.edge_index), options)
-        for epoch, encoder in enumerate(islice(epochs, max(DGI_EPOCHS)), 1)
-        if epoch in DGI_EPOCHS
-    ]
-
-
-def seconds(options: Namespace) -> dict[str, float]:
-    """To fit and then embed all 24 graphs, or for DGI to train one epoch."""
-    splits = load(options.root, options.device)
-    work = {m: lambda fit=fit: list(map(fit(splits[0]), splits)) for m, fit in FITTED.items()}
-    work["DGI"] = dgi.train_on_graphs(splits[0].to_data_list()).__next__
-    return {m: harness.median_seconds(call, options.device, 1) for m, call in work.items()}
+def add_options(parser: ArgumentParser, methods: tuple[str, ...]) -> ArgumentParser:
+    parser.add_argument("--ppi-methods", nargs="*", choices=methods, default=methods, help="to run")
+    parser.add_argument("--ppi-epochs", nargs="+", type=int, default=[1, 20], help="of DGI")
+    return parser
 
 
 def main() -> None:
-    parser = harness.argument_parser(__doc__)
-    parser.add_argument("--scores-only", action="store_true", help="stop before the timed part")
-    options = parser.parse_args()
-    results = harness.Results("embedding-ppi", options)
-    rows = {method: results.get(method, fitted_scores, method, options) for method in FITTED}
-    trained = results.get(["DGI", DGI_EPOCHS], dgi_scores, options)
-    if options.scores_only:
-        return
-    times = results.get(["seconds", torch.get_num_threads()], seconds, options)
-    figures = {method: [*row, times[method]] for method, row in rows.items()}
-    for epochs, row in zip(DGI_EPOCHS, trained, strict=True):
-        figures[f"DGI, epoch {epochs}"] = [*row, epochs * times["DGI"]]
-    harness.print_table(
-        ["Micro-F1", "Validation", "Test", "Seconds"],
-        [[method, *(f"{value:.1f}" for value in row)] for method, row in figures.items()],
+    options = add_options(harness.argument_parser(__doc__), COMPARED).parse_args()
+    results, checks = harness.Results("embedding-ppi", options), sorted(set(options.ppi_epochs))
+    rows = {
+        method: page.get(results, options, scores.ppi, method) for method in options.ppi_methods
+    }
+    trained = page.get(results, options, scores.ppi_with_dgi, checks)
+    rows |= {f"DGI, epoch {epoch}": row for epoch, row in zip(checks, trained, strict=True)}
+    page.begin(
+        "Embeddings of unseen graphs",
+        "PPI has 50 attributes and 121 labels. This copy was rebuilt from its upstream sources and "
+        "its labels differ a little from the official ones, so compare these scores only with each "
+        "other. DGI's published score is 63.8 (quoted from Veličković et al., 2019).",
+        "DGI has its published encoder for PPI, untuned: three mean-pooling layers of 512 channels "
+        'with skip connections, on `SERWConv`. "Attributes" is `x` with unit rows, and "Smoothed '
+        "SVD\" sums hops 1 to 8 of GCN's matrix over those.",
+    )
+    page.section(
+        "Inductive PPI",
+        "Micro-F1 of logistic regression at `C = 1` on standardised columns, after one fit on the "
+        "20 training graphs. The validation graphs chose the defaults of the non-linear form.",
+        ["Method", "Validation", "Test"],
+        [[method, *(f"{value:.1f}" for value in row)] for method, row in rows.items()],
     )
 
 

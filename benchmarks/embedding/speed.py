@@ -1,78 +1,80 @@
-"""The time to fit and embed, beside DGI's time to reach its published accuracy."""
+"""The time to fit and embed, beside DGI and ProNE. Run `citation` first: it counts DGI's epochs."""
 
+import statistics
 from argparse import Namespace
-from itertools import islice
-
-import torch
+from functools import partial
 
 from benchmarks import harness
-from benchmarks.embedding import dgi, public
-from benchmarks.embedding.methods import METHODS, load
-from pyg_mer import EmbeddingPropagation
-
-PUBLISHED = {"Cora": 82.3, "CiteSeer": 71.8, "PubMed": 76.8}
-TIMED = ("LowRankEmbedding", "Without Z", "Smoothed SVD", "EmbeddingPropagation")
-CHECK_EVERY = 10
-MAX_EPOCHS = 300
+from benchmarks.embedding import citation, page, ppi, times
+from benchmarks.embedding.unattributed_data import GRAPHS
 
 
-def dgi_epochs(name: str, seed: int, options: Namespace) -> tuple[int, float]:
-    """The first check at the published test accuracy, or else the best check, and its accuracy.
-
-    Watching the test nodes favours DGI.
-    """
-    data, scores = load(name, options.root, options.device), {}
-    torch.manual_seed(seed)
-    for epoch, encoder in enumerate(islice(dgi.train(data), MAX_EPOCHS), 1):
-        if epoch % CHECK_EVERY == 0:
-            scores[epoch] = round(public.accuracy(encoder.embed(data), data), 1)
-            if scores[epoch] >= PUBLISHED[name]:
-                break
-    return max(scores.items(), key=lambda item: item[1])
-
-
-def times(name: str, options: Namespace) -> dict[str, float]:
-    data, device = load(name, options.root, options.device), options.device
-    work = {method: lambda fit=METHODS[method]: fit(data)(data) for method in TIMED}
-    work["GCNConv"] = dgi.train(data, sparse=False).__next__
-    work["sparse products"] = dgi.train(data).__next__
-    return {label: harness.median_seconds(call, device, 3) for label, call in work.items()}
+def print_citation(get: partial, options: Namespace) -> None:
+    rows, models = [], ("LowRankEmbedding", "EmbeddingPropagation")
+    for name in (name for name in citation.GRAPHS if name in options.graphs):
+        ours, other = (get(times.whole_graph, method, name) for method in models)
+        epochs = [count for count, _ in citation.dgi_runs(name, options)]
+        dgi = statistics.median(get(times.dgi_run, name, n, seed) for seed, n in enumerate(epochs))
+        listed = ", ".join(map(str, epochs))
+        rows.append([name, f"{ours:.2f}", f"{other:.2f}", harness.with_ratio(dgi, ours), listed])
+    page.section(
+        "Citation graphs",
+        "Seconds with the defaults. DGI's is the median of whole runs on this package's sparse "
+        "products, one for each seed, which stop at the epoch that reached its published accuracy "
+        "or else at their best; the checks of that accuracy are not counted.",
+        ["Graph", *models, "DGI (times LowRankEmbedding)", "DGI's epochs"],
+        rows,
+    )
 
 
-def paper_schedule(options: Namespace) -> float:
-    data = load("Cora", options.root, options.device)
-    model = EmbeddingPropagation(data.num_nodes, data.num_features, margin=20)
-    schedule = {"epochs": 200, "batch_size": 64, "lr": 0.001, "identity_decay": 0, "word_decay": 0}
-    return harness.seconds(
-        lambda: model.fit(data.x, data.edge_index, progress=False, **schedule), options.device
+def print_small_batches(get: partial, options: Namespace) -> None:
+    whole = get(times.whole_graph, "EmbeddingPropagation", "Cora")
+    small = get(times.small_batches, options.batch_epochs)
+    page.section(
+        "Schedules of EmbeddingPropagation",
+        "Seconds on Cora. Small batches are timed once.",
+        ["Schedule", "Seconds"],
+        [
+            ["50 whole-graph steps (default)", f"{whole:.2f}"],
+            [f"{options.batch_epochs} epochs in batches of 64 nodes", f"{small:.2f}"],
+        ],
+    )
+
+
+def print_ppi(get: partial, options: Namespace) -> None:
+    rows = {method: get(times.ppi, method) for method in options.ppi_methods}
+    rows |= {f"DGI, epoch {n}": get(times.ppi_with_dgi, n) for n in options.ppi_epochs}
+    page.section(
+        "Inductive PPI",
+        "Seconds to fit on the 20 training graphs and embed all 24. Each row of DGI is one whole "
+        "run on `SERWConv`.",
+        ["Method", "Seconds"],
+        [[method, harness.figure(seconds)] for method, seconds in rows.items()],
+    )
+
+
+def print_unattributed(get: partial, options: Namespace) -> None:
+    rows, models = [], ("LowRankEmbedding", "ProNE")
+    for name in options.graphs:
+        ours, theirs = (1e3 * get(times.unattributed, method, name) for method in models)
+        rows.append([name, harness.figure(ours), harness.with_ratio(theirs, ours)])
+    page.section(
+        "Without attributes",
+        "Milliseconds at 128 columns on one thread, since ProNE's sparse products in SciPy use no "
+        "more.",
+        ["Graph", *models],
+        rows,
     )
 
 
 def main() -> None:
-    parser = harness.argument_parser(__doc__, seeds=3)
-    parser.add_argument("--epochs-only", action="store_true", help="stop before the timed part")
-    options = parser.parse_args()
-    results = harness.Results("embedding-speed", options)
-    runs = {
-        name: [results.get([name, s], dgi_epochs, name, s, options) for s in range(options.seeds)]
-        for name in PUBLISHED
-    }
-    if options.epochs_only:
-        return
-    threads, columns = torch.get_num_threads(), {}
-    for name, reached in runs.items():
-        seconds = results.get(["times", name, threads], times, name, options)
-        column = columns[name] = {method: f"{seconds[method]:.2f}" for method in TIMED}
-        column["DGI, published accuracy (quoted)"] = PUBLISHED[name]
-        column["DGI, epochs (accuracy)"] = ", ".join(f"{n} ({score})" for n, score in reached)
-        epochs = sum(n for n, _ in reached) / len(reached)
-        for kind in "GCNConv", "sparse products":
-            total = epochs * seconds[kind]
-            column[f"DGI on {kind}"] = f"{total:.1f} ({total / seconds['LowRankEmbedding']:.0f}x)"
-    rows = [[label, *(c[label] for c in columns.values())] for label in columns["Cora"]]
-    harness.print_table(["Seconds", *PUBLISHED], rows)
-    slow = results.get(["schedule", threads], paper_schedule, options)
-    print(f"EmbeddingPropagation on Cora, 200 epochs of 64-node batches: {slow:.1f} s")
+    parser = ppi.add_options(page.parser(__doc__, GRAPHS, citation.FEW_SEEDS), ppi.OURS)
+    parser.add_argument("--batch-epochs", type=int, default=200, help="of the small batches")
+    options = page.with_threads(parser).parse_args()
+    get = page.timer("embedding-speed", options)
+    page.begin("Speed of the embeddings", page.timing(options))
+    for table in print_citation, print_ppi, print_unattributed, print_small_batches:
+        table(get, options)
 
 
 if __name__ == "__main__":

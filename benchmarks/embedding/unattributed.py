@@ -1,41 +1,13 @@
 """Graphs without attributes, at 128 columns: both models beside ProNE."""
 
-import statistics
-from argparse import Namespace
 from functools import partial
 
 import torch
 
 from benchmarks import harness
-from benchmarks.embedding import evaluation, prone
-from benchmarks.embedding.methods import embedding_propagation, low_rank
-from benchmarks.embedding.unattributed_data import load
-
-WIDTH, SHARES = 128, (0.1, 0.5)
-GROUPS = {
-    "Chose the defaults": ("BlogCatalog (tags)", "Wikipedia", "Cora", "PubMed", "Wiki", "Actor"),
-    "Held out": (
-        "PPI (tags)", "LastFM", "CiteSeer", "Computers", "DBLP", "BlogCatalog", "minesweeper"
-    ),
-}  # fmt: skip
-EMBED = {
-    "LowRankEmbedding": lambda data: low_rank(data, embedding_dim=WIDTH)(data),
-    "ProNE": partial(prone.embed, width=WIDTH),
-    "EmbeddingPropagation": lambda data: embedding_propagation(data, embedding_dim=WIDTH)(data),
-}
-
-
-def scores(method: str, name: str, options: Namespace) -> list[float]:
-    data, seeds = load(name, options.root, options.device), range(options.seeds)
-    torch.manual_seed(0)
-    score = partial(evaluation.tag_score, EMBED[method](data), data.y)
-    return [statistics.mean(score(share, seed) for seed in seeds) for share in SHARES]
-
-
-def milliseconds(name: str, options: Namespace) -> list[float]:
-    data = load(name, options.root, options.device)
-    work = (partial(EMBED[method], data) for method in ("LowRankEmbedding", "ProNE"))
-    return [1e3 * harness.median_seconds(call, options.device, 3) for call in work]
+from benchmarks.embedding import page, scores
+from benchmarks.embedding.methods import WITHOUT_ATTRIBUTES
+from benchmarks.embedding.unattributed_data import GRAPHS, GROUPS
 
 
 def cells(table: torch.Tensor) -> list[str]:
@@ -45,22 +17,34 @@ def cells(table: torch.Tensor) -> list[str]:
 
 
 def main() -> None:
-    parser = harness.argument_parser(__doc__, seeds=5)
-    parser.add_argument("--scores-only", action="store_true", help="leave out the times")
-    options = parser.parse_args()
-    results, threads = harness.Results("embedding-unattributed", options), torch.get_num_threads()
-    for title, names in GROUPS.items():
-        tables, rows = [], []
-        for name in names:
-            found = [results.get([m, name, options.seeds], scores, m, name, options) for m in EMBED]
-            tables.append(torch.tensor(found))
-            times = ["", ""]
-            if not options.scores_only:
-                ours, theirs = results.get([name, threads], milliseconds, name, options)
-                times = [harness.figure(ours), harness.with_ratio(theirs, ours)]
-            rows.append([name, *cells(tables[-1]), *times])
-        rows.append(["Mean", *cells(torch.stack(tables).mean(0)), "", ""])
-        harness.print_table([title, *EMBED, "Lead over ProNE", "Ours (ms)", "ProNE (ms)"], rows)
+    options = page.parser(__doc__, GRAPHS, seeds=5).parse_args()
+    results = harness.Results("embedding-unattributed", options)
+    get = partial(page.get, results, options, scores.unattributed)
+    page.begin(
+        "Embeddings without attributes",
+        "BlogCatalog (tags), PPI (tags), Wikipedia and LastFM have no attributes, and from the "
+        "other graphs `x` is removed. ProNE (Zhang et al., 2019) is rewritten on SciPy and "
+        "scikit-learn, with its authors' defaults and in float32.",
+        "The four are read from `unattributed/` under the data root: `blogcatalog.mat`, the "
+        "`.ungraph` and `.cmty` files of `PPI` and `wikipedia` as ProNE's authors distribute them, "
+        "and LastFM Asia as `lastfm/edges.csv` and `lastfm/target.csv`.",
+    )
+    for title, group in GROUPS.items():
+        names = [name for name in group if name in options.graphs]
+        if not names:
+            continue
+        found = torch.tensor(
+            [[get(m, n, options.seeds) for m in WITHOUT_ATTRIBUTES] for n in names]
+        )
+        rows = [[name, *cells(table)] for name, table in zip(names, found, strict=True)]
+        page.section(
+            title,
+            "Micro-F1 with 10% / 50% of the labels, at 128 columns with unit rows: one-vs-rest "
+            f"logistic regression at `C = 1`, the mean of {options.seeds} splits. Each node is "
+            "given as many tags as it has.",
+            ["Graph", *WITHOUT_ATTRIBUTES, "Lead of LowRankEmbedding over ProNE"],
+            [*rows, ["Mean", *cells(found.mean(0))]],
+        )
 
 
 if __name__ == "__main__":

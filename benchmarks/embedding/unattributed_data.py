@@ -34,6 +34,15 @@ def _tables(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return edges, np.eye(classes[1].max() + 1)[classes[1][classes[0].argsort()]]
 
 
+GROUPS = {
+    "Graphs that chose the defaults": (
+        "BlogCatalog (tags)", "Wikipedia", "Cora", "PubMed", "Wiki", "Actor"
+    ),
+    "Held-out graphs": (
+        "PPI (tags)", "LastFM", "CiteSeer", "Computers", "DBLP", "BlogCatalog", "minesweeper"
+    ),
+}  # fmt: skip
+GRAPHS = [name for names in GROUPS.values() for name in names]
 READERS = {
     "BlogCatalog (tags)": lambda folder: _matlab(folder / "blogcatalog.mat"),
     "PPI (tags)": lambda folder: _communities(folder / "PPI"),

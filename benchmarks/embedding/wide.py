@@ -1,14 +1,7 @@
 """The time to fit and embed the same number of entries, spread over ever more columns."""
 
-from argparse import Namespace
+from benchmarks.embedding import page, times
 
-import torch
-from torch_geometric.data import Data
-
-from benchmarks import harness
-from benchmarks.embedding.methods import METHODS, load
-
-GRAPHS = ("Cora", "PubMed")
 TIMED = ("LowRankEmbedding", "EmbeddingPropagation")
 # How many columns each word is split over, and how many there are in all if not just those.
 LAYOUTS = {
@@ -19,30 +12,34 @@ LAYOUTS = {
 }
 
 
-def spread(data: Data, split: int, width: int | None) -> Data:
-    generator, x = torch.Generator().manual_seed(0), data.x.cpu().to_sparse()
-    row, col = x.indices()
-    col = col * split + torch.randint(split, col.shape, generator=generator)
-    if width is not None:
-        col = torch.randperm(width, generator=generator)[col]
-    shape = (len(x), width or split * x.size(1))
-    x = torch.sparse_coo_tensor(torch.stack([row, col]), x.values(), shape, check_invariants=True)
-    return Data(x.coalesce().to(data.x.device), data.edge_index)
-
-
-def measure(method: str, name: str, layout: str, options: Namespace) -> float:
-    data = spread(load(name, options.root, options.device), *LAYOUTS[layout])
-    return harness.median_seconds(lambda: METHODS[method](data)(data), options.device, 3)
-
-
 def main() -> None:
-    options = harness.argument_parser(__doc__).parse_args()
-    results, threads = harness.Results("embedding-wide", options), torch.get_num_threads()
-    columns, rows = [(method, name) for method in TIMED for name in GRAPHS], []
-    for layout in LAYOUTS:
-        times = (results.get([*c, layout, threads], measure, *c, layout, options) for c in columns)
-        rows.append([layout, *(f"{seconds:.2f}" for seconds in times)])
-    harness.print_table(["Seconds", *map(", ".join, columns)], rows)
+    parser = page.with_threads(page.parser(__doc__, ("Cora", "PubMed")))
+    parser.add_argument("--pieces", type=int, default=200, help="graphs that Cora is cut into")
+    options = parser.parse_args()
+    get = page.timer("embedding-wide", options)
+    columns = [(method, name) for method in TIMED for name in options.graphs]
+    page.begin("Embeddings of wide attributes", page.timing(options))
+    page.section(
+        "One graph",
+        "Seconds to fit and embed the same entries, as a sparse `x`, in more columns. A column "
+        "with entries has to be given a direction, and `EmbeddingPropagation` stores a table row "
+        "even for an empty one.",
+        ["Columns", *map(", ".join, columns)],
+        [
+            [label, *(f"{get(times.wide, *column, *layout):.2f}" for column in columns)]
+            for label, layout in LAYOUTS.items()
+        ],
+    )
+    page.section(
+        "Many small graphs",
+        f"Seconds for `LowRankEmbedding` on a list of {options.pieces} graphs, which are Cora's "
+        "nodes in consecutive runs with the edges inside each.",
+        ["Columns", "Fit", "Embed one by one"],
+        [
+            [label, *(f"{each:.2f}" for each in get(times.wide_stream, options.pieces, *layout))]
+            for label, layout in LAYOUTS.items()
+        ],
+    )
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def test_link_prediction_hides_the_test_edges():
 
 def test_splits_are_disjoint_and_of_the_stated_sizes():
     y = torch.arange(3000) % 3
-    by_share, by_class = evaluation.share_split(3000, 0.1, 1), evaluation.poster_split(y, 1)
+    by_share, by_class = evaluation.share_split(3000, 0.1, 1), evaluation.class_split(y, 1)
     assert y[by_class.train].bincount().tolist() == [20, 20, 20]
     for split, sizes in (by_share, [300, 600, 2100]), (by_class, [60, 1000, 1000]):
         assert list(map(len, split)) == sizes

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks.embedding.optimum import sylvester_iteration
+from benchmarks.embedding.sylvester import sylvester_iteration
 from pyg_mer import LowRankEmbedding
 from pyg_mer.embedding.low_rank import solver
 from tests.embedding import oracle
