@@ -11,12 +11,12 @@ from pyg_mer.propagation.reliability import reliability
 from pyg_mer.propagation.shares import softmax
 
 # The weights of the logits' terms. The graph's is for two labels a class, and falls with more.
-OWN, VOTES, HINTS, GRAPH = 0.5, 3.0, 3.0, 2.0
+OWN, VOTES, HINTS, GRAPH = 0.5, 3.0, 3.0, 4.0
 RELIABLE, RELIABLE_POWER = 64.0, 16
-SHARPNESS, TEMPERATURE, KEPT = 2.5, 4.0, 0.5
+SHARPNESS, TEMPERATURE, KEPT = 2.5, 3.0, 0.5
 STEPS, SMOOTHING = 8, 0.9
 # Below this smoothness the edges say little about the classes, and the correction fades.
-TELLING_EDGES = 0.25
+TELLING_EDGES = 0.1
 
 
 def count_classes(prior: Tensor, num_classes: int | None) -> int:
@@ -69,7 +69,7 @@ def prior_logits(prior: Tensor, balanced: bool, problem: Problem, graph: Tensor)
     logits.add_(standardised(smoothed(own, standardised(known))), alpha=HINTS)
     logits.addcmul_(graph_evidence(graph, problem), 2 * GRAPH / shares.labels_a_class)
     # A model that is nearly always right outweighs all that, however unsure it is.
-    weight = reliability(given, labels, walk).pow_(RELIABLE_POWER).mul_(RELIABLE)
+    weight = reliability(given, own, labels, walk).pow_(RELIABLE_POWER).mul_(RELIABLE)
     logits = shares.shifted(logits).addcmul_(given, weight)
     corrected = softmax(logits.div_(TEMPERATURE + weight / SHARPNESS))
 

@@ -94,18 +94,21 @@ def test_a_prior_equals_its_dense_formula(signal, stray, device, kernel):
     smooth = 0.1 * sum(powers[:8]) + powers[8]
     hints = standardised(smooth @ own.index_copy(0, NODES, standardised(dense.Y)))
     votes = (smooth @ dense.held(beliefs) + 1e-3).log()
-    logits = dense.shifted(3 * votes + 3 * hints + own / 2 + 2 * dense.evidence)
+    logits = dense.shifted(3 * votes + 3 * hints + own / 2 + 4 * dense.evidence)
 
     hard = (8 * given).softmax(1)
     around = dense.walk @ hard - hard.mean(0)
     each, margin = (around * (hard - hard.mean(0))).sum(1), given.sort(1).values.diff()[:, -1]
-    of_labels = (around[NODES] * (dense.Y - hard.mean(0))).sum(1).mean()
-    of_labels -= each.std(correction=0) / len(NODES) ** 0.5
-    right = each.mean() / max(each.mean(), each @ margin**2 / (margin @ margin), of_labels)
+    counts = (hard.mean(0) / dense.Y.sum(0))[y[NODES]]
+    of_labels = counts @ (around[NODES] * (dense.Y - hard.mean(0))).sum(1)
+    of_labels -= each.std(correction=0) * counts.norm()
+    fair = (8 * own).softmax(1)
+    of_fair = dense.smoothness(fair) * fair.var(0, correction=0).sum()
+    right = each.mean() / max(each.mean(), each @ margin**2 / (margin @ margin), of_labels, of_fair)
     weight = 64 * right**16
-    corrected = ((logits + weight * given) / (4 + weight / 2.5)).softmax(1)
+    corrected = ((logits + weight * given) / (3 + weight / 2.5)).softmax(1)
     agreement = dense.smoothness(beliefs)
-    share = (1 - agreement * prior.square().sum(1, True) / 2) * min(1, 4 * agreement)
+    share = (1 - agreement * prior.square().sum(1, True) / 2) * min(1, 10 * agreement)
     expected = prior.lerp(corrected, share)
     *inputs, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
     assert_close(dense.model(*inputs, prior=prior), dense.held(expected), 1e-7)
@@ -168,6 +171,21 @@ def test_an_accurate_prior_survives_a_poorer_graph_however_unsure_it_is(sizes, s
     prior, nodes = (confidence * x[:, : len(sizes)]).softmax(1), torch.arange(0, 1800, 40)
     assert accuracy(MODEL(y, index, nodes), y) < accuracy(prior, y) - 0.1
     assert accuracy(MODEL(y, index, nodes, prior=prior), y) > accuracy(prior, y) - 0.005
+
+
+def test_an_accurate_prior_survives_labels_that_overstate_a_class():
+    y, index, _ = communities((1700, 100), links=2, stray=0.3)
+    prior, nodes = (0.2 * indicator(y)).softmax(1).float(), torch.arange(1670, 1730)
+    assert accuracy(MODEL(y, index, nodes, prior=prior), y) > 0.995
+
+
+def test_a_model_that_nearly_always_predicts_the_class_with_most_labels_is_not_believed():
+    y, index, x = communities((600, 600, 600), signal=0.5)
+    nodes, leaning = torch.tensor([0, 1, 2, 3, 600, 601, 1200]), torch.tensor([3.0, 1.0, 0.0])
+    logits = x[:, :3] + leaning
+    logits[nodes] += 5 * indicator(y)[nodes].float()
+    assert accuracy(logits, y) < 0.4
+    assert accuracy(MODEL(y, index, nodes, prior=logits.softmax(1)), y) > 0.8
 
 
 def test_accurate_but_unsure_tags_survive_too():
