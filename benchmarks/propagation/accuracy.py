@@ -14,8 +14,8 @@ from benchmarks.propagation.report import (
     DRAWS,
     THREE_SCORES,
     means,
+    print_protocol,
     print_section,
-    print_title,
     standard_error,
 )
 
@@ -129,8 +129,7 @@ def main() -> None:
     free = {name: compare(trials, name, POISSON_GRAPHS) for name in POINT_CLOUDS}
     scores, own = ({name: pair[0] for name, pair in each.items()} for each in (same, free))
     clouds, graphs = ({name: scores[name] for name in each} for each in (POINT_CLOUDS, HOMOPHILOUS))
-    print_title(
-        "Label propagation on the graph alone",
+    print_protocol(
         f"Each data set gets 2, 5 and 20 times as many labels as it has classes, {options.seeds} "
         "times each.",
         DRAWS,

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.harness import argument_parser
 from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.protocol import Setup, Trials
-from benchmarks.propagation.report import DRAWS, means, print_section, print_title
+from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
 
 FEATURE_SETS = (*POINT_CLOUDS, "breast cancer", "Cora words", "CiteSeer words")
 KERNELS = [
@@ -20,8 +20,7 @@ GROUPS = {"Graphs": HOMOPHILOUS, "Point clouds": POINT_CLOUDS, "Circles 1:20": [
 def main() -> None:
     options = argument_parser(__doc__, seeds=3).parse_args()
     trials = Trials("defaults", options)
-    print_title(
-        "Label propagation: the defaults beside other settings",
+    print_protocol(
         f"These are validation draws, {options.seeds} each with 2 and 5 labels a class, on the "
         "sets that chose the defaults.",
         DRAWS,

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.harness import Results, argument_parser
 from benchmarks.propagation.feature_peers import EPOCHS, WIDTH
 from benchmarks.propagation.feature_runs import VALIDATION_NODES, measure
-from benchmarks.propagation.report import DRAWS, means, print_section, print_title
+from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
 
 DEVELOPMENT = ("Cora", "CiteSeer", "PubMed", "Computers", "BlogCatalog")
 HELD_OUT = ("Wiki", "DBLP")
@@ -38,8 +38,7 @@ def main() -> None:
     def pooled(names: tuple[str, ...]) -> list[dict]:
         return [each for name in names for count in PER_CLASS for each in runs[name, count]]
 
-    print_title(
-        "Label propagation with features or another model",
+    print_protocol(
         "Cells are accuracy / mean average precision, on whole graphs with 2, 5 and 20 labels a "
         f"class and {options.seeds} draws of each, so single rows are uncertain by a few points.",
         DRAWS,
@@ -61,7 +60,7 @@ def main() -> None:
     print_methods(
         "Correcting another model",
         "The same runs, averaged over the numbers of labels. The constants behind `prior` were "
-        "chosen on other draws of Cora, CiteSeer, PubMed, Computers and Actor, and on the public "
+        "chosen on other draws of the development graphs and Actor, and on the public "
         "splits outside their test nodes.",
         WITH_PRIOR,
         summary | {name: pooled((name,)) for name, _ in runs} | public,

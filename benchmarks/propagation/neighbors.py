@@ -9,7 +9,7 @@ from benchmarks.harness import Results, argument_parser
 from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, Graph, distorted_digits
 from benchmarks.propagation.methods import ours
 from benchmarks.propagation.protocol import draw_labels, others, score
-from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_section, print_title
+from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_protocol, print_section
 from pyg_mer import knn_affinity
 
 LABELS = (20, 50, 200)
@@ -35,8 +35,7 @@ def main() -> None:
     options = parser.parse_args()
     results = Results("propagation-neighbors", options)
     found = results.get([options.points, options.seeds], measure, options)
-    print_title(
-        "Label propagation on approximate neighbours",
+    print_protocol(
         f"The points are {options.points:,} randomly distorted USPS digits in {DISTORTED_WIDTH} "
         "dimensions.",
         DRAWS,

@@ -17,7 +17,7 @@ from benchmarks.propagation.rare_tasks import (
     measure,
     measure_tags,
 )
-from benchmarks.propagation.report import DRAWS, means, print_section, print_title
+from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
 
 TAG_DRAWS = 3
 
@@ -54,8 +54,7 @@ def tag_row(share: float, results: Results, options: argparse.Namespace) -> list
 def main() -> None:
     options = argument_parser(__doc__, seeds=10).parse_args()
     results = Results("propagation-rare", options)
-    print_title(
-        "Label propagation for rare classes and tags",
+    print_protocol(
         f"Each task is one class against the rest, cut down to {SHARE:.1%} of the nodes: a random "
         "sample in a point cloud, and a connected patch in a graph. A data set gives up to "
         f"{MOST_CLASSES} tasks, each with {options.seeds} draws of {LABELS} labels.",

@@ -21,8 +21,8 @@ CHOSEN = (
 THREE_SCORES = "Cells are accuracy / balanced accuracy / mean average precision."
 
 
-def print_title(title: str, *sentences: str) -> None:
-    print(f"# {title}\n\n{' '.join(sentences)}\n")
+def print_protocol(*sentences: str) -> None:
+    print(*sentences, end="\n\n")
 
 
 def print_section(

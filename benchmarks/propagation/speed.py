@@ -2,7 +2,7 @@
 
 from benchmarks.harness import Results, argument_parser, figure
 from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
-from benchmarks.propagation.report import print_section, print_title
+from benchmarks.propagation.report import print_protocol, print_section
 from benchmarks.propagation.timings import METHODS, graph_alone, neighbor_search, with_features
 
 
@@ -11,7 +11,7 @@ def main() -> None:
     parser.add_argument("--points", type=int, default=DISTORTED_POINTS, help="for the search")
     options = parser.parse_args()
     results = Results("propagation-speed", options)
-    print_title("The time of label propagation", "All are wall times, after a call to warm up.")
+    print_protocol("All are wall times, after a call to warm up.")
 
     rows = []
     for name in HOMOPHILOUS + POINT_CLOUDS:

@@ -12,8 +12,8 @@ from benchmarks.propagation.report import (
     DRAWS,
     SOURCE,
     means,
+    print_protocol,
     print_section,
-    print_title,
     standard_error,
 )
 
@@ -110,8 +110,7 @@ def print_circles(trials: Trials) -> None:
 
 def main() -> None:
     trials = Trials("thesis", argument_parser(__doc__, seeds=50).parse_args())
-    print_title(
-        "Label propagation beside its published figures",
+    print_protocol(
         f"Rows marked as quoted hold the errors of Tables 3.5 to 3.7 of {SOURCE}, whose settings "
         "were tuned for each data set. Their two accuracies are computed from those errors.",
         f"The other rows start from raw features, with {trials.options.seeds} draws.",
