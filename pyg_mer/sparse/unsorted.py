@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_mer.sparse.matrix import SparseMatrix
 
 
+@torch.compiler.assume_constant_result  # Under torch.compile, torch 2.11 always answers yes.
 def is_exporting() -> bool:
     """Whether a program is being recorded that should hold only torch's own operators."""
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
