@@ -113,7 +113,6 @@ def main() -> None:
     options = page.parser(__doc__, GRAPHS, seeds=10).parse_args()
     get = partial(page.get, harness.Results("embedding-citation", options), options)
     page.begin(
-        "Embeddings of citation graphs",
         "Quoted figures are from Veličković et al. (2019) for DGI, and from García-Durán and "
         "Niepert (2017) for `EmbeddingPropagation`. These graphs chose both models' defaults.",
         page.methods(options),

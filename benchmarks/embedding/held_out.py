@@ -18,7 +18,6 @@ def main() -> None:
         for m in (*COMPARED, "DGI")
     }
     page.begin(
-        "Embeddings of other attributed graphs",
         "These graphs did not choose `LowRankEmbedding`'s defaults for attributes. Each is "
         "embedded once. Neighbours are not alike in Actor and minesweeper, and minesweeper's "
         "majority class is 80%.",

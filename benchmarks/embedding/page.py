@@ -61,8 +61,8 @@ def methods(options: Namespace) -> str:
     )
 
 
-def begin(title: str, *paragraphs: str) -> None:
-    print(f"# {title}", *paragraphs, "", sep="\n\n", end="")
+def begin(*paragraphs: str) -> None:
+    print(*paragraphs, sep="\n\n", end="\n\n")
 
 
 def section(title: str, text: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

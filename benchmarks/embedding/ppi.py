@@ -24,7 +24,6 @@ def main() -> None:
     trained = page.get(results, options, scores.ppi_with_dgi, checks)
     rows |= {f"DGI, epoch {epoch}": row for epoch, row in zip(checks, trained, strict=True)}
     page.begin(
-        "Embeddings of unseen graphs",
         "PPI has 50 attributes and 121 labels. This copy was rebuilt from its upstream sources and "
         "its labels differ a little from the official ones, so compare these scores only with each "
         "other. DGI's published score is 63.8 (quoted from Veličković et al., 2019).",

@@ -9,6 +9,7 @@ from benchmarks.embedding import page, scores
 SHARES = (0.01, 0.03, 0.05, 0.1, 0.3, 0.5)
 COLUMNS = [*(f"{share:.0%}" for share in SHARES), "ACC", "NMI"]
 WIDTHS = {"Cora": 100, "CiteSeer": 100, "PubMed": 400, "Wiki": 400}
+WEIGHTED = ("PubMed", "Wiki")  # Their words come with weights, which only "words" keeps.
 # The published means, then the standard deviations, in the order of COLUMNS.
 QUOTED = {
     "Cora": (
@@ -32,7 +33,7 @@ QUOTED = {
 
 def print_scores(name: str, results: harness.Results, options: Namespace) -> None:
     methods = ["LowRankEmbedding", "Without Z", f"As published, {WIDTHS[name]} columns"]
-    methods += ['attributes="words"'] * (name == "Wiki") + ["Smoothed SVD", "DGI"]
+    methods += ['attributes="words"'] * (name in WEIGHTED) + ["Smoothed SVD", "DGI"]
     settings = name, SHARES, options.seeds, options.labels
     rows = {m: page.get(results, options, scores.by_share, m, *settings) for m in methods}
     ours, quoted = rows["LowRankEmbedding"], list(zip(*QUOTED[name], strict=True))
@@ -72,7 +73,6 @@ def main() -> None:
     options = parser.parse_args()
     results = harness.Results("embedding-shares", options)
     page.begin(
-        "LowRankEmbedding beside its published scores",
         'Quoted figures are from Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The '
         'University of Texas at Arlington, May 2021. "As published" is `readout="thesis"` with '
         '`attributes="words"`. These four graphs chose the defaults.',

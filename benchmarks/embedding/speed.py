@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--batch-epochs", type=int, default=200, help="of the small batches")
     options = page.with_threads(parser).parse_args()
     get = page.timer("embedding-speed", options)
-    page.begin("Speed of the embeddings", page.timing(options))
+    page.begin(page.timing(options))
     for table in print_citation, print_ppi, print_unattributed, print_small_batches:
         table(get, options)
 

@@ -21,7 +21,6 @@ def main() -> None:
     results = harness.Results("embedding-unattributed", options)
     get = partial(page.get, results, options, scores.unattributed)
     page.begin(
-        "Embeddings without attributes",
         "BlogCatalog (tags), PPI (tags), Wikipedia and LastFM have no attributes, and from the "
         "other graphs `x` is removed. ProNE (Zhang et al., 2019) is rewritten on SciPy and "
         "scikit-learn, with its authors' defaults and in float32.",

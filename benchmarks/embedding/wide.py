@@ -18,7 +18,7 @@ def main() -> None:
     options = parser.parse_args()
     get = page.timer("embedding-wide", options)
     columns = [(method, name) for method in TIMED for name in options.graphs]
-    page.begin("Embeddings of wide attributes", page.timing(options))
+    page.begin(page.timing(options))
     page.section(
         "One graph",
         "Seconds to fit and embed the same entries, as a sparse `x`, in more columns. A column "
