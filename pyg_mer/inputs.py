@@ -32,8 +32,9 @@ def as_tensor(name: str, value: Any) -> Any:
             return as_tensor(name, value.toarray())
         matrix = scipy.sparse.csr_array(value, copy=True)
         matrix.sum_duplicates()
-        parts = (as_tensor(name, part) for part in (matrix.indptr, matrix.indices, matrix.data))
-        return torch.sparse_csr_tensor(*parts, matrix.shape, check_invariants=False)
+        ptr, col = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
+        values = _from_numpy(name, matrix.data)
+        return torch.sparse_csr_tensor(ptr, col, values, matrix.shape, check_invariants=False)
     if isinstance(value, np.ndarray):
         return _from_numpy(name, value)
     if value is not None and not is_matrix(value):

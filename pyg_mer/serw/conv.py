@@ -180,9 +180,12 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
         source = as_features(raw_source, self._cache)
         target: Features | None = source
         if raw_target is None:
-            target, matrix = None, graph.matrix if isinstance(graph, PreparedGraph) else graph
-            if size is None and (matrix is not graph or is_matrix(graph)):
-                size = matrix_shape(matrix)[:: 1 if side else -1]
+            target = None
+            if size is None and (isinstance(graph, PreparedGraph) or is_matrix(graph)):
+                rows, cols = matrix_shape(
+                    graph.matrix if isinstance(graph, PreparedGraph) else graph
+                )
+                size = (cols, rows) if side == 0 else (rows, cols)
         elif raw_target is not raw_source:
             target = as_features(raw_target, self._cache)
 

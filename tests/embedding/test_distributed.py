@@ -1,4 +1,5 @@
 import os
+import sys
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,8 @@ from torch.testing import assert_close
 
 from pyg_mer import LowRankEmbedding
 from tests.embedding.planted import planted_graph
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="names a POSIX loopback interface")
 
 # The width, the read-out, and how many of the graphs the first rank holds. 96 is non-linear.
 CASES = [

@@ -1,6 +1,8 @@
 import os
+import sys
 from datetime import timedelta
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -10,6 +12,8 @@ from torch_geometric.data import Batch, Data
 from examples.distributed import train
 from pyg_mer import MERGCN, SERWTransform
 from tests.graphs import random_graph
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="names a POSIX loopback interface")
 
 
 def worker(rank, folder, graphs):
