@@ -36,7 +36,7 @@ POINT_CLOUDS = ("USPS", "Newsgroups", "Wikipedia", "digits")
 HOMOPHILOUS = ("Cora", "CiteSeer", "PubMed", "Wiki", "DBLP", "Computers", "BlogCatalog")
 HETEROPHILOUS = ("Actor", "minesweeper")
 NEWSGROUP_SIZES = (988, 500, 200, 50)
-DISTORTED_POINTS, DISTORTED_WIDTH = 200_000, 128
+DISTORTED_WIDTH = 128
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Results, argument_parser
-from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, Graph, distorted_digits
+from benchmarks.propagation.data import DISTORTED_WIDTH, Graph, distorted_digits
 from benchmarks.propagation.methods import ours
 from benchmarks.propagation.protocol import draw_labels, others, score
 from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_protocol, print_section
@@ -31,7 +31,7 @@ def measure(options: argparse.Namespace) -> list[tuple[bool, float, list]]:
 
 def main() -> None:
     parser = argument_parser(__doc__, seeds=2)
-    parser.add_argument("--points", type=int, default=DISTORTED_POINTS, help="how many digits")
+    parser.add_argument("--points", type=int, default=200_000, help="how many digits")
     options = parser.parse_args()
     results = Results("propagation-neighbors", options)
     found = results.get([options.points, options.seeds], measure, options)

@@ -1,14 +1,14 @@
 """The time of label propagation and of the neighbour search. Run it on an idle machine."""
 
 from benchmarks.harness import Results, argument_parser, figure
-from benchmarks.propagation.data import DISTORTED_POINTS, DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
+from benchmarks.propagation.data import DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.report import print_protocol, print_section
 from benchmarks.propagation.timings import METHODS, graph_alone, neighbor_search, with_features
 
 
 def main() -> None:
     parser = argument_parser(__doc__, seeds=3)
-    parser.add_argument("--points", type=int, default=DISTORTED_POINTS, help="for the search")
+    parser.add_argument("--points", type=int, default=100_000, help="for the search")
     options = parser.parse_args()
     results = Results("propagation-speed", options)
     print_protocol("All are wall times, after a call to warm up.")
