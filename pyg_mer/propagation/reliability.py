@@ -1,6 +1,5 @@
 """Estimates how often a model is right, without held-out labels and whatever its confidence."""
 
-import torch
 from torch import Tensor
 
 from pyg_mer.propagation.labels import Labels
