@@ -59,6 +59,8 @@ def conversion(name: str, kind: type) -> str:
     if "torch_geometric" in libraries:
         return f"Pass its attributes, such as data.{name}."
     if name != "edge_index":
+        if "pandas" in libraries and hasattr(kind, "columns"):
+            return f"Convert it with torch.tensor(pandas.get_dummies({name}).to_numpy(float))."
         if "pandas" in libraries:
             return (
                 f"Convert numbers with torch.tensor({name}.to_numpy()), and names with "

@@ -140,6 +140,7 @@ def advice(name, value):
     ("y", "pattern", "expected"),
     [
         ([3, 1], r"numbers with (.*)\.$", [3, 1]),
+        (pandas.DataFrame({"a": [3, 1], "b": ["p", "q"]}), r"with (.*)\.$", [[3, 1, 0], [1, 0, 1]]),
         (pandas.Series([3, 1]), "numbers with (.*), and", [3, 1]),
         (pandas.Series(["ash", None, "elm"]), r"names with (.*)\.$", [0, -1, 1]),
         (np.array(["ash", "elm", "ash"]), r"names with (.*)\.$", [0, 1, 0]),
