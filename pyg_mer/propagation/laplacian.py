@@ -64,13 +64,11 @@ class LaplacianLabelPropagation(Propagation):
     With the adjacency matrix `A`, its degrees `D`, the label rows `Y`, `L = D - A`,
     `S = D^-1/2 A D^-1/2` and `J` the diagonal indicator of the labelled nodes:
 
-    | `method` | Scores | Parameters |
-    |---|---|---|
-    | `"gfhf"` | The harmonic function that equals `Y` on the labels | `class_mass=True` |
-    | `"lgc"` | `rho (I - S + rho I)^-1 Y` | `rho=0.01` |
-    | `"mr"` | `eta (L + eta J)^-1 Y` | `eta=1.0` |
-    | `"lpqc"` | `mu1 (L + mu2 I)^-1 Y` | `mu1=1.0`, `mu2=0.1` |
-    | `"parw"` | `(L + diag(absorption))^-1 diag(absorption) Y` | `absorption=0.1` |
+    - `"gfhf"`: the harmonic function that equals `Y` on the labels, with `class_mass=True`.
+    - `"lgc"`: `rho (I - S + rho I)^-1 Y`, with `rho=0.01`.
+    - `"mr"`: `eta (L + eta J)^-1 Y`, with `eta=1.0`.
+    - `"lpqc"`: `mu1 (L + mu2 I)^-1 Y`, with `mu1=1.0`, `mu2=0.1`.
+    - `"parw"`: `(L + diag(absorption))^-1 diag(absorption) Y`, with `absorption=0.1`.
 
     `class_mass` rescales each class's scores on the unlabelled nodes to sum to its share of the
     labels. `rho` is `1 / alpha - 1` for the `alpha` of PyG and scikit-learn. `eta`, `mu2` and
