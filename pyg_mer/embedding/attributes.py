@@ -13,6 +13,7 @@ from pyg_mer.sparse.backends.compressed import Compressed
 BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
 FEWEST_WORDS = 32
 BYTES_A_SORTED_ENTRY = 32
+LARGEST_SINGLE_FACTOR = 2.0**64
 
 
 def is_bag(rows: int, width: int, nonzeros: float) -> bool:
@@ -66,6 +67,11 @@ def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor
         return function(x, *by_column)
     gathered = (vector.index_select(0, x.pattern.col) for vector in by_column)
     return x.with_values(function(x.values, *gathered))
+
+
+def wide_enough(x: Features, factors: Tensor) -> Features:
+    """`x` in float64 if these factors could overflow float32, as those of a faint column do."""
+    return map_entries(x, Tensor.double) if (factors > LARGEST_SINGLE_FACTOR).any() else x
 
 
 def scale_columns(x: Features, factors: Tensor) -> Features:

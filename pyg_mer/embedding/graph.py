@@ -23,6 +23,7 @@ from pyg_mer.sparse.backends import backend
 BYTES_A_COLUMN = 64
 # Beyond this an integer column, such as a time, may vary by less than float32 can resolve.
 LARGEST_SINGLE_INTEGER = 2**12
+WIDE_INTEGERS = (torch.int16, torch.int32, torch.int64, torch.uint16, torch.uint32, torch.uint64)
 
 Vector: TypeAlias = Tensor | np.ndarray
 Matrix: TypeAlias = Adjacency | np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
@@ -156,10 +157,11 @@ def _dtype(x: Adjacency) -> torch.dtype:
 
 def _widened(x: Adjacency) -> Adjacency:
     """Large integers as float64."""
-    if _dtype(x) not in (torch.int16, torch.int32, torch.int64):
+    if _dtype(x) not in WIDE_INTEGERS:
         return x
     values = inputs.feature_entries(x)[2] if inputs.is_matrix(x) else x
-    extremes = map(int, torch.aminmax(values)) if values.numel() else [0]
+    # torch finds no extremes of unsigned types.
+    extremes = map(int, torch.aminmax(values.float())) if values.numel() else [0]
     return x.to(torch.float64) if max(map(abs, extremes)) > LARGEST_SINGLE_INTEGER else x
 
 

@@ -17,6 +17,7 @@ from pyg_mer.embedding.attributes import (
     map_entries,
     row_norms,
     scale_columns,
+    wide_enough,
     with_full_columns,
 )
 from pyg_mer.embedding.graph import InputGraph
@@ -96,6 +97,10 @@ class ColumnUnits(NamedTuple):
 
         With `sets`, only the sign of a word's entry counts.
         """
+        scaled, norms = self._scaled(wide_enough(x, self.column_weight), order, sets)
+        return map_entries(scaled, lambda values: values.to(x.dtype)), norms
+
+    def _scaled(self, x: Features, order: int, sets: bool) -> tuple[Features, Tensor]:
         mixed = not self.is_word.all()
         x = with_full_columns(x, self.offset != 0) if mixed else x
         if not self.is_word.any():

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import as_sparse, column_sums
+from pyg_mer.embedding.attributes import as_sparse, column_sums, wide_enough
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.sparse import SparseMatrix, inverse_power
@@ -20,7 +20,7 @@ class Logarithms:
     """`log |entry * weight|` in one graph, for the columns whose weight is not 0."""
 
     def __init__(self, graph: InputGraph, weight: Tensor) -> None:
-        x = as_sparse(graph.x)
+        x = as_sparse(wide_enough(graph.x, weight))
         sizes = x.scaled(cols=weight.to(x.dtype)).values.abs_()
         self.present = x.with_values(sizes.sign())
         self.logs = x.with_values(sizes.add_(1 - self.present.values).log_())

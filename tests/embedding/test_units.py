@@ -66,6 +66,15 @@ def test_the_unit_of_a_word_changes_nothing(embed, counts, unit):
     assert_alike(embed(other, data.edge_index), embed(x, data.edge_index))
 
 
+@pytest.mark.parametrize("width", [3, 40])  # measurements, and words
+@pytest.mark.parametrize("embed", MODELS)
+def test_a_unit_whose_inverse_overflows_changes_nothing(embed, width):
+    data = planted_graph()
+    x = data.x[:, :width]
+    faint = torch.cat([x[:, :1] * 2.0**-140, x[:, 1:]], 1)
+    assert_close(embed(faint, data.edge_index), embed(x, data.edge_index), atol=1e-3, rtol=0)
+
+
 def test_the_scales_of_all_words_and_rows_together_change_nothing(device):
     data = planted_graph()
     x, edge_index = data.x.double().to(device), data.edge_index.to(device)
@@ -99,6 +108,13 @@ def test_a_timestamp_keeps_its_last_digit(embed, words, dtype, origin, device):
     x = torch.cat([bag, ticks + origin], 1)
     for form in x, x.to_sparse_csr():
         assert_alike(embed(form, data.edge_index).double(), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.uint64])
+@pytest.mark.parametrize("embed", MODELS)
+def test_an_unsigned_timestamp_keeps_its_last_digit(embed, dtype):
+    x, edge_index = 1_700_000_000 + torch.randint(50, (150, 3)), planted_graph().edge_index
+    assert_alike(embed(x.to(dtype), edge_index), embed(x, edge_index))
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
