@@ -29,7 +29,8 @@ for model in LowRankEmbedding(), EmbeddingPropagation(data.num_nodes, data.num_f
 
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.5), layout="constrained")
 for axis, (name, z) in zip(axes, embeddings.items(), strict=True):
-    accuracy = LogisticRegression().fit(z[train], data.y[train]).score(z[test], data.y[test])
+    classifier = LogisticRegression().fit(z[train], data.y[train])
+    accuracy = classifier.score(z[test], data.y[test].numpy())
     print(f"{name}: test accuracy {100 * accuracy:.1f}%")
     tsne = TSNE(perplexity=min(30, len(z) // 5), metric="cosine", random_state=0)
     axis.scatter(*tsne.fit_transform(z.numpy()).T, c=data.y, cmap="tab10", s=max(2, 1000 / len(z)))
