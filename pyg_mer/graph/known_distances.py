@@ -27,6 +27,17 @@ def without_rounding(distances: Any) -> Any:
     return distances
 
 
+def check_zeros_are_distances(distances: np.ndarray) -> None:
+    """The two farthest points cannot both be copies of a third."""
+    first, second = np.unravel_index(distances.argmax(), distances.shape)
+    if distances[first, second] > 0 and not (distances[first] + distances[second]).all():
+        raise ValueError(
+            f"In a dense 'X' a 0 is a distance, but samples {first} and {second} are far apart "
+            "and both at 0 from one sample. If zeros mark unknown distances, pass "
+            "scipy.sparse.csr_array(X)."
+        )
+
+
 class KnownDistances:
     """Stands in for a `NeighborIndex`. A stored 0 is a distance, and makes two points copies.
 

@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
 
 from pyg_mer.checks import check_choice
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
-from pyg_mer.graph.known_distances import without_rounding
+from pyg_mer.graph.known_distances import check_zeros_are_distances, without_rounding
 from pyg_mer.graph.neighbors import METRICS
 from pyg_mer.inputs import as_tensor
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
@@ -136,6 +136,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         if of_distances:
             samples = without_rounding(samples)
             if not scipy.sparse.issparse(samples):
+                check_zeros_are_distances(samples)
                 self._repeated = np.tril(samples == 0, -1).any(1)
         self._sparse = self._pairwise or scipy.sparse.issparse(samples)
         self._graph: NeighborGraph | None = None

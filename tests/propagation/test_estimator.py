@@ -206,6 +206,14 @@ def test_rounding_does_not_part_copies_and_an_outlier_does_not_merge_others(dens
     assert np.array_equal(values, before)
 
 
+def test_a_neighbour_graph_made_dense_is_refused():
+    known = KNeighborsTransformer(n_neighbors=10).fit_transform(X).toarray()
+    model = ImbalancedLabelClassifier(metric="precomputed")
+    with pytest.raises(ValueError, match=r"a 0 is a distance.*csr_array\(X\)"):
+        model.fit(known, Y)
+    assert (model.fit(scipy.sparse.csr_array(known), Y).transduction_ == TRUTH).all()
+
+
 def test_a_stored_zero_is_a_distance_and_an_empty_row_has_no_neighbour():
     distances = scipy.sparse.csr_array(([0.0, 2.0], ([1, 3], [0, 2])), shape=(5, 5))
     with pytest.warns(UserWarning, match="No label reaches 1 samples"):
