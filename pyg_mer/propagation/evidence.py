@@ -8,6 +8,9 @@ from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.shares import Shares
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
+# Constant beliefs still differ from their mean by rounding, which is perfectly smooth.
+LEAST_VARIANCE = 1e-9
+
 
 def overall_shares(problem: Problem, balanced: bool) -> Shares:
     """For the whole graph, as such evidence also reaches components that have no label."""
@@ -31,4 +34,5 @@ def smoothness(beliefs: Tensor, walk: SparseMatrix) -> Tensor:
     """For each task, how well beliefs correlate between neighbours, from 0 to 1."""
     varying = beliefs - beliefs.mean(0)
     shared = (walk @ varying).mul_(varying).sum((0, 2), keepdim=True)
-    return (shared * inverse_power(varying.square_().sum((0, 2), keepdim=True))).clamp_(0, 1)
+    total = varying.square_().sum((0, 2), keepdim=True).clamp_(min=LEAST_VARIANCE * len(beliefs))
+    return (shared / total).clamp_(0, 1)

@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 from pyg_mer.checks import check_same_device
 from pyg_mer.embedding import LowRankEmbedding
 from pyg_mer.inputs import Adjacency, check_dense_features, device_of, is_matrix
+from pyg_mer.propagation.contrast import ABSENT
 from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.shares import softmax
@@ -95,4 +96,4 @@ def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: T
         coefficients = on_nodes.coefficients(taught)
         coefficients += on_labels.coefficients(targets - (known @ coefficients).view_as(targets))
         logits = combined(scores(coefficients).mul_(FEATURES), GRAPH)
-    return logits.mul_(1 - (1 - TEMPERATURE) * trust)
+    return logits.mul_(1 - (1 - TEMPERATURE) * trust).masked_fill_(shares.target == 0, ABSENT)

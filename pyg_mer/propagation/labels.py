@@ -70,8 +70,8 @@ def count_rows(y: Tensor) -> int:
     return len(y)
 
 
-def holds_ids(y: Tensor) -> bool:
-    return y.dim() == 1 or y.size(1) == 1
+def holds_ids(y: Tensor, form: Form) -> bool:
+    return form != "tags" and (y.dim() == 1 or y.size(1) == 1)
 
 
 def read_labels(
@@ -79,7 +79,7 @@ def read_labels(
 ) -> Labels:
     """Reads class ids, rows or tags. What lies outside `mask` is never looked at."""
     multilabel = form == "tags"
-    num_nodes, ids = count_rows(y), holds_ids(y) and not multilabel
+    num_nodes, ids = count_rows(y), holds_ids(y, form)
     if num_classes is not None:
         check_count("num_classes", num_classes)
     if multilabel and y.dim() == 1:

@@ -10,7 +10,7 @@ from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import as_graph, as_tensor, read_edges
 from pyg_mer.propagation.labels import Form, Labels, count_rows, holds_ids, read_labels
 from pyg_mer.propagation.parts import Parts
-from pyg_mer.sparse import SparseMatrix
+from pyg_mer.sparse import SparseMatrix, precision
 
 
 class RescaledGraph(NamedTuple):
@@ -67,9 +67,9 @@ def read_problem(
     edges = read_edges(*as_graph(edge_index, edge_weight), count_rows(y))
     check_same_device("y", y.device, "edge_index", edges.edge_index.device)
     if edges.edge_weight is not None:
-        dtype = torch.promote_types(edges.edge_weight.dtype, torch.float32)
+        dtype = precision(edges.edge_weight.dtype)
     else:
-        dtype = torch.float32 if holds_ids(y) else torch.promote_types(y.dtype, torch.float32)
+        dtype = torch.float32 if holds_ids(y, form) else precision(y.dtype)
     labels = read_labels(y, as_tensor("mask", mask), num_classes, dtype, form)
     return _pose(_rescale(undirected_adjacency(edges, dtype)), labels)
 

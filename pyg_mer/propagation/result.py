@@ -58,5 +58,7 @@ def finish(
     labels.hold(probabilities, labels.distributions())
     one_class = labels.rows.size(2) == 1
     if labels.multilabel:
-        one_class = not labels.rows[..., 0].any(0).all()
+        # A prior can still tell the nodes apart.
+        shared = ~labels.rows[..., 0].any(0)
+        one_class = bool((probabilities[:, shared, 1] == 1).all(0).any())
     return labels.widen(scores), labels.widen(probabilities), one_class, problem.reached()

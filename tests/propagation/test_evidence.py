@@ -121,6 +121,16 @@ def test_features_lift_a_poor_graph_and_noise_does_not_spoil_a_good_one():
     assert accuracy(MODEL(y, index, NODES, x=x), y) > accuracy(MODEL(y, index, NODES), y) - 0.02
 
 
+@pytest.mark.filterwarnings("ignore:The rows of 'x' are all alike")
+@pytest.mark.parametrize("step", [7, 11, 13])
+def test_what_is_the_same_for_all_nodes_is_no_evidence(step):
+    (y, index, _), mask = communities(), torch.arange(180) % step == 0
+    found = MODEL(y, index, mask, x=torch.ones(180, 1))
+    assert accuracy(found, y) > accuracy(MODEL(y, index, mask), y) - 0.02
+    prior = torch.tensor([0.5, 0.3, 0.2]).expand(180, 3)
+    assert_close(MODEL(y, index, mask, prior=prior)[~mask], prior[~mask], 1e-3)
+
+
 def test_features_classify_nodes_that_no_label_reaches():
     y, index, x = communities(signal=2.0)
     result = MODEL.solve(y, index[:, :0], NODES, x=x)

@@ -40,6 +40,27 @@ def test_each_tag_is_its_own_task_of_two_classes(options, evidence, device):
             assert_close(getattr(found, name)[:, tag], getattr(alone, name)[:, 1], 1e-6)
 
 
+@pytest.mark.parametrize("features", [False, True])
+def test_a_tag_that_no_label_has_goes_to_no_node_and_one_that_all_have_to_all(features):
+    y, index, x = communities()
+    tags = torch.stack([y == 0, y < 0, y >= 0], dim=1)
+    with pytest.warns(UserWarning, match="share a tag"):
+        found = TAGGER(tags, index, torch.arange(0, 180, 7), x=x if features else None)
+    assert_close(found[:, 1:], tags[:, 1:].float(), 1e-6)
+
+
+def test_a_prior_needs_no_label_that_lacks_the_tag():
+    y, index, _ = communities()
+    tags = (y == 0)[:, None]
+    with warnings.catch_warnings(action="error"):
+        found = TAGGER(tags, index, torch.arange(5), prior=0.1 + 0.8 * tags)
+    assert ((found > 0.5) == tags).float().mean() > 0.95
+
+
+def test_a_single_tag_keeps_float64():
+    assert TAGGER(torch.eye(4, 1).double(), path(4), torch.tensor([0, 3])).dtype == torch.float64
+
+
 def test_a_row_of_zeros_has_no_tag_only_if_the_unlabelled_are_marked():
     tags, mask = torch.zeros(9, 3), torch.tensor([0, 4, 8])
     tags[0, 0] = tags[8, 1] = 1
