@@ -4,12 +4,15 @@ All of it takes hours on two cores. Timed pages need an idle machine.
 """
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import harness, store
+
+README, MARKER = Path("README.md"), "<!-- benchmarks.publish -->"
 
 
 class Page(NamedTuple):
@@ -25,9 +28,34 @@ PAGES = {
     "ppi": Page("Full-size models on PPI", "ppi", timed=True),
     "entry-points": Page("Beside release 0.1.0", "entry_points --baseline 9230199", timed=True),
     "scaling": Page("Up to a million nodes", "scaling --plot docs/images/scaling.png", timed=True),
-    "mergcn": Page("Accuracy of MERGCN", "mergcn.accuracy"),
+    "citation": Page(
+        "MERGCN on citation graphs",
+        "mergcn.accuracy --recipes thesis best --datasets Cora CiteSeer PubMed",
+    ),
+    "ppi-variants": Page(
+        "MERGCN's variants on PPI", "mergcn.accuracy --recipes thesis --datasets PPI"
+    ),
+    "heads": Page("MERGCN on eleven data sets", "mergcn.accuracy --recipes heads skip"),
     "mixture": Page("Choosing the mixed heads", "mergcn.mixture"),
     "sampling": Page("Neighbour sampling", "mergcn.sampling"),
+    "propagation": Page("Label propagation on the graph alone", "propagation.accuracy"),
+    "propagation-features": Page(
+        "Label propagation with features or a prior", "propagation.features"
+    ),
+    "propagation-rare": Page("Rare classes and tags", "propagation.rare"),
+    "propagation-published": Page(
+        "Label propagation beside its published scores", "propagation.thesis"
+    ),
+    "propagation-defaults": Page("Choosing the neighbour graph", "propagation.defaults"),
+    "propagation-neighbors": Page("Approximate neighbours", "propagation.neighbors"),
+    "propagation-speed": Page("Speed of label propagation", "propagation.speed", timed=True),
+    "embedding-citation": Page("Embeddings of citation graphs", "embedding.citation"),
+    "embedding-published": Page("LowRankEmbedding beside its published scores", "embedding.shares"),
+    "embedding-held-out": Page("Embeddings of other attributed graphs", "embedding.held_out"),
+    "embedding-ppi": Page("Embeddings of unseen graphs", "embedding.ppi"),
+    "embedding-unattributed": Page("Embeddings without attributes", "embedding.unattributed"),
+    "embedding-speed": Page("Speed of the embeddings", "embedding.speed", timed=True),
+    "embedding-wide": Page("Embeddings of wide attributes", "embedding.wide", timed=True),
 }
 
 
@@ -37,6 +65,13 @@ def write_page(name: str, out: Path, arguments: list[str]) -> None:
     tables = subprocess.check_output([sys.executable, "-X", "utf8", "-m", *module, *arguments])
     source = f"From `python -m benchmarks.{command}`, on [this machine](README.md#machines)."
     (out / f"{name}.md").write_bytes(f"# {title}\n\n{source}\n\n".encode() + tables.strip() + b"\n")
+
+
+def copy_headline(out: Path) -> None:
+    """Replaces the rows between the README's two markers by the table of whole jobs."""
+    table = re.search(r"(^\|.*\n)+", (out / "jobs.md").read_text("utf-8"), re.MULTILINE)[0]
+    before, _, after = README.read_text("utf-8").split(MARKER)
+    README.write_text(f"{before}{MARKER}\n\n{table}\n{MARKER}{after}", "utf-8")
 
 
 def write_index(out: Path) -> None:
@@ -66,6 +101,8 @@ def main() -> None:
         print(f"{name}{', timed' * PAGES[name].timed}", file=sys.stderr)
         dgl = [f"--dgl={options.dgl}"] if name == "layer" and options.dgl else []
         write_page(name, options.out, shared + dgl)
+    if "jobs" in options.pages and options.out == Path(parser.get_default("out")):
+        copy_headline(options.out)
     for path in options.out.glob("raw/*/*.jsonl"):
         store.drop_replaced_rows(path)
     write_index(options.out)
