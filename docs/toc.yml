@@ -14,6 +14,6 @@ subtrees:
       - file: docs/api
       - file: docs/benchmarks
         entries:
-          - glob: "**benchmarks[-/]**"
+          - glob: benchmarks/results/*
       - file: CHANGELOG
       - file: docs/contributing
