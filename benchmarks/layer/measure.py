@@ -32,7 +32,8 @@ One layer, forward and backward, on random graphs. Brackets hold the ratio to th
 Times and ratios are each medians over the processes, so they need not divide exactly. "Prepared"
 is `SERWConv` with its weights computed beforehand, and `Linear` is the projection alone. `GCNConv`
 gets its sparse matrix normalised beforehand, which is not timed. With "new graphs" every step
-meets a graph that the layer does not hold. DGL runs in an environment of its own.
+meets a graph that the layer does not hold. PyG's compiled layer runs in one process only, and DGL
+in an environment of its own.
 """
 MEMORY_CAPTION = """\
 ## Peak memory
