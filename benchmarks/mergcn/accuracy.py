@@ -42,7 +42,7 @@ of two seeds.
 CAPTIONS = {
     "thesis": "The architecture of Deng (2021), whose Tables 4.3 and 4.4 give the quoted rows. "
     "Those allow 10,000 epochs, and use the original PPI. Here a citation graph has up to 1,000, "
-    "and PPI 60.",
+    "and PPI 120.",
     "best": "The same with node dropout, hops in the output layer and the consistency loss.",
     "heads": "Small models with one untuned recipe a graph. GAT is PyG's model after `accelerate`. "
     "Only squirrel's and PPI's models have skip connections.",
