@@ -22,6 +22,10 @@ class _WithoutProse(ast.NodeTransformer):
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         return ast.Raise()
 
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
+        # It writes the advice in an error.
+        return None if node.name == "conversion" else self.generic_visit(node)
+
 
 @cache
 def _parse(path: Path) -> ast.Module:

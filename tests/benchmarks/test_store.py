@@ -27,6 +27,7 @@ def digest(root, files):
         ("pyg_mer/a/loaded_by_name.py", "SCALE = 2", True),
         ("pyg_mer/checks.py", "def check():\n return", True),
         ("pyg_mer/checks.py", "def check():\n 'Tests.'\n raise ValueError('Wrong.')  # Why", False),
+        ("pyg_mer/checks.py", "def check():\n raise Bad\ndef conversion():\n return 'Do.'", False),
         ("pyg_mer/b/__init__.py", "Other = 2", False),
     ],
 )
