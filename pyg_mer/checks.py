@@ -49,16 +49,28 @@ def check_is_tensor(name: str, values: object) -> None:
 def conversion(name: str, kind: type) -> str:
     """How to turn a value of this type into the argument `name`."""
     libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if kind is tuple and name == "edge_index":
+        return "Join two arrays of node numbers with torch.tensor(numpy.stack(edge_index))."
     if kind in (NoneType, tuple) or "pyg_mer" in libraries:
         return "Pass one plain tensor."
     if "networkx" in libraries:
         return (
-            "Convert it with torch_geometric.utils.from_networkx(graph), which numbers the nodes "
-            "in the order of graph.nodes, and pass the result's attributes."
+            "Convert the whole graph with torch_geometric.utils.from_networkx(graph), and pass "
+            "the result's attributes. It numbers the nodes in the order of graph.nodes, and needs "
+            "each attribute on every node: -1 marks a missing label."
         )
     if "torch_geometric" in libraries:
         return f"Pass its attributes, such as data.{name}."
+    if name == "y" and issubclass(kind, dict):
+        return "List it by node with torch.tensor([y.get(node, -1) for node in range(num_nodes)])."
+    if name == "y" and kind is list:
+        return (
+            "Convert numbers with torch.tensor(y), and names with "
+            "torch.tensor(pandas.factorize(pandas.Series(y))[0])."
+        )
     if name != "edge_index":
+        if issubclass(kind, set | frozenset):
+            return f"Convert numbers with torch.tensor(sorted({name}))."
         if "pandas" in libraries and hasattr(kind, "columns"):
             return f"Convert it with torch.tensor(pandas.get_dummies({name}).to_numpy(float))."
         if "pandas" in libraries:
@@ -75,7 +87,11 @@ def conversion(name: str, kind: type) -> str:
             "Number the nodes of its two columns of ends with ids, names = pandas.factorize("
             "ends.to_numpy().ravel()), and pass torch.tensor(ids).view(-1, 2).t()."
         )
-    return "Convert two rows of node numbers with torch.tensor(edge_index)."
+    return (
+        "Convert two rows of node numbers with torch.tensor(edge_index). For pairs of names, "
+        "number the nodes with ids, names = pandas.factorize(numpy.ravel(edge_index)), and pass "
+        "torch.tensor(ids).view(-1, 2).t()."
+    )
 
 
 def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:

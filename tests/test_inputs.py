@@ -139,7 +139,10 @@ def advice(name, value):
 @pytest.mark.parametrize(
     ("y", "pattern", "expected"),
     [
-        ([3, 1], r"numbers with (.*)\.$", [3, 1]),
+        ([3, 1], "numbers with (.*), and", [3, 1]),
+        (["ash", None, "elm"], r"names with (.*)\.$", [0, -1, 1]),
+        ({1: 4}, r"with (.*)\.$", [-1, 4]),
+        ({3, 1}, r"with (.*)\.$", [1, 3]),
         (pandas.DataFrame({"a": [3, 1], "b": ["p", "q"]}), r"with (.*)\.$", [[3, 1, 0], [1, 0, 1]]),
         (pandas.Series([3, 1]), "numbers with (.*), and", [3, 1]),
         (pandas.Series(["ash", None, "elm"]), r"names with (.*)\.$", [0, -1, 1]),
@@ -150,16 +153,30 @@ def advice(name, value):
 )
 def test_the_advised_conversion_works(y, pattern, expected):
     code = re.search(pattern, advice("y", y))[1]
-    assert as_tensor("y", eval(code, globals() | {"y": y, "value": -1})).tolist() == expected
+    names = globals() | {"y": y, "value": -1, "num_nodes": 2}
+    assert as_tensor("y", eval(code, names)).tolist() == expected
 
 
-def test_the_advice_for_graphs_with_named_nodes_works():
-    ends = pandas.DataFrame({"from": ["ash", "elm"], "to": ["elm", "oak"]})
-    first, then = re.search(r"with (.*), and pass (.*)\.$", advice("edge_index", ends)).groups()
-    names = globals() | {"ends": ends}
+PAIRS = [("ash", "elm"), ("elm", "oak")]
+
+
+@pytest.mark.parametrize("ends", [PAIRS, pandas.DataFrame(PAIRS)])
+def test_the_advice_for_edges_between_names_works(ends):
+    pattern = r"with (ids, .*), and pass (.*)\.$"
+    first, then = re.search(pattern, advice("edge_index", ends)).groups()
+    names = globals() | {"ends": ends, "edge_index": ends, "numpy": np}
     exec(first, names)
     assert read_edges(eval(then, names)).edge_index.equal(PATH)
 
-    graph = networkx.DiGraph(ends.to_numpy().tolist())
-    assert "from_networkx(graph)" in advice("edge_index", graph)
+
+def test_the_advice_for_a_pair_of_arrays_works():
+    pair = np.eye(3, k=1).nonzero()
+    code = re.search(r"with (.*)\.$", advice("edge_index", pair))[1]
+    assert eval(code, {"torch": torch, "numpy": np, "edge_index": pair}).equal(PATH)
+
+
+def test_the_advice_for_networkx_works():
+    graph = networkx.DiGraph(PAIRS)
+    for value in graph, graph.edges:
+        assert "whole graph with torch_geometric.utils.from_networkx" in advice("edge_index", value)
     assert read_edges(from_networkx(graph).edge_index).edge_index.equal(PATH)

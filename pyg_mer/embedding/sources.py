@@ -61,7 +61,8 @@ def _read_item(data: object, device: torch.device | None) -> InputGraph:
     if not isinstance(data, Data):
         way_out = way_to_data(data) or "Pass a list of them, or for one graph 'x' and 'edge_index'."
         raise TypeError(
-            f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. {way_out}"
+            f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. {way_out} "
+            "Edges come second, after None as 'x' if there are no attributes."
         )
     return read_graph(data, device=device)
 

@@ -1,5 +1,6 @@
 """Doing what an error message says ends the error."""
 
+import pandas
 import pytest
 import torch
 from torch_geometric.data import Batch, Data, HeteroData
@@ -42,6 +43,7 @@ CASES = [
     ),
     ("None as 'x'", lambda: fit(EDGES), lambda: fit(None, EDGES)),
     ("None as 'x'", lambda: fit(None, EDGES)(DATA), lambda: fit(None, EDGES)(None, EDGES)),
+    ("Edges come second", lambda: fit(pandas.DataFrame(EDGES.T)), lambda: fit(None, EDGES)),
     ("to_homogeneous", lambda: fit(HETERO), lambda: fit(HETERO.to_homogeneous())),
     ("to_homogeneous", lambda: fit([HETERO]), lambda: fit([HETERO.to_homogeneous()])),
     (
