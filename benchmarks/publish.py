@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks import harness, store
 
+COMMITTED = Path("benchmarks/results")
 README, MARKER = Path("README.md"), "<!-- benchmarks.publish -->"
 
 
@@ -61,8 +62,11 @@ PAGES = {
 
 def write_page(name: str, out: Path, arguments: list[str]) -> None:
     title, command, _ = PAGES[name]
-    module = f"benchmarks.{command}".split()
+    # Only the committed results draw the manual's pictures.
+    pictures = "docs/images" if out == COMMITTED else out.as_posix()
+    module = [part.replace("docs/images", pictures) for part in f"benchmarks.{command}".split()]
     tables = subprocess.check_output([sys.executable, "-X", "utf8", "-m", *module, *arguments])
+    command += " --dgl PYTHON" * (b"DGL's" in tables)
     source = f"From `python -m benchmarks.{command}`, on [this machine](README.md#machines)."
     (out / f"{name}.md").write_bytes(f"# {title}\n\n{source}\n\n".encode() + tables.strip() + b"\n")
 
@@ -95,13 +99,19 @@ def main() -> None:
     parser.add_argument("--pages", nargs="+", choices=PAGES, default=list(PAGES))
     parser.add_argument("--dgl", help="the python of an environment that has DGL")
     options = parser.parse_args()
+    if (
+        "layer" in options.pages
+        and options.out == COMMITTED
+        and not (options.dgl or options.stored)
+    ):
+        parser.error("the page 'layer' would lose DGL's column: pass --dgl, --stored or --out")
     shared = [f"--{name}={getattr(options, name)}" for name in ("root", "device", "out")]
     shared += ["--stored"] * options.stored
     for name in options.pages:
         print(f"{name}{', timed' * PAGES[name].timed}", file=sys.stderr)
         dgl = [f"--dgl={options.dgl}"] if name == "layer" and options.dgl else []
         write_page(name, options.out, shared + dgl)
-    if "jobs" in options.pages and options.out == Path(parser.get_default("out")):
+    if "jobs" in options.pages and options.out == COMMITTED:
         copy_headline(options.out)
     for path in options.out.glob("raw/*/*.jsonl"):
         store.drop_replaced_rows(path)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.datasets import PPI
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GraphNorm
 from tqdm import trange
 
 from pyg_mer import MERGCN, GATConv, SERWTransform
@@ -15,6 +16,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--root", default="data")
 parser.add_argument("--model", choices=["MERGCN", "GAT"], default="MERGCN")
 parser.add_argument("--lr", type=float, help="the highest rate; by default 0.02, or 0.005 for GAT")
+parser.add_argument("--norm", action="store_true", help="normalise GAT over each graph, as MERGCN")
 parser.add_argument("--epochs", type=int, default=25)
 parser.add_argument("--hidden-channels", type=int, default=1024)
 args = parser.parse_args()
@@ -31,16 +33,18 @@ class WeightedPPI(PPI):
 class GAT(torch.nn.Module):
     """The architecture of Veličković et al. (2018) for PPI, which PyG's example has too."""
 
-    def __init__(self, width):
+    def __init__(self, width, norm):
         super().__init__()
         self.hidden = torch.nn.ModuleList(
             GATConv(size, width // 4, heads=4, residual=True) for size in (50, width)
         )
+        self.norms = torch.nn.ModuleList(GraphNorm(width) for _ in self.hidden) if norm else None
         self.output = GATConv(width, 121, heads=6, concat=False, residual=True)
 
-    def forward(self, x, edge_index, **_):
-        for conv in self.hidden:
-            x = F.elu(conv(x, edge_index))
+    def forward(self, x, edge_index, batch, **_):
+        for layer, conv in enumerate(self.hidden):
+            x = conv(x, edge_index)
+            x = F.elu(self.norms[layer](x, batch) if self.norms else x)
         return self.output(x, edge_index)
 
 
@@ -55,7 +59,7 @@ train_loader, val_loader, test_loader = (
 )
 
 if args.model == "GAT":
-    model, lr = GAT(args.hidden_channels).to(device), args.lr or 0.005
+    model, lr = GAT(args.hidden_channels, args.norm).to(device), args.lr or 0.005
 else:
     # Normalising each channel over a graph's nodes saves most of the epochs.
     options = {"heads": 4, "output_heads": 6, "residual": True, "norm": "graph_norm"}

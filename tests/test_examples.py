@@ -22,6 +22,7 @@ ON_REAL_DATA = {
     "consistency.py --epochs 100": 78,
     "ppi.py --epochs 4 --hidden-channels 64": 45,
     "ppi.py --model GAT --epochs 4 --hidden-channels 64": 45,
+    "ppi.py --model GAT --norm --epochs 4 --hidden-channels 64": 45,
     "molecules.py --epochs 3": 66,
     "heterogeneous.py --epochs 20": 50,
     "link_prediction.py --epochs 40": 75,

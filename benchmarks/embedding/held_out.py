@@ -18,9 +18,10 @@ def main() -> None:
         for m in (*COMPARED, "DGI")
     }
     page.begin(
-        "These graphs did not choose `LowRankEmbedding`'s defaults for attributes. Each is "
-        "embedded once. Neighbours are not alike in Actor and minesweeper, and minesweeper's "
-        "majority class is 80%.",
+        "These graphs did not choose `LowRankEmbedding`'s defaults for attributes, but for one "
+        'comparison of `"auto"` with `"words"` on the validation nodes of BlogCatalog, DBLP and '
+        "Actor. Each is embedded once. Neighbours are not alike in Actor and minesweeper, and "
+        "minesweeper's majority class is 80%.",
         page.methods(options),
     )
     tasks = {

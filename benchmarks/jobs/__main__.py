@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import harness
 from benchmarks.jobs.measure import measure
-from benchmarks.jobs.methods import OURS, THEIRS
+from benchmarks.jobs.methods import OURS, THEIRS, TRANSDUCTIVE
 from benchmarks.mergcn.settings import read_settings
 
 DATASETS = ["Cora", "PubMed", "Computers", "PPI"]
@@ -23,15 +23,16 @@ splits.
 
 All networks have the width, depth, dropout, optimiser and early stopping of the untuned
 [recipe](../mergcn/recipes) `heads`, in float32. The probe is a logistic regression whose penalty
-is chosen on validation data, inside the timing. "Sparse matrices" is the fastest way to call PyG's
-`GCN`: a normalised CSR matrix, and sparse features where those are quicker. Kernels are compiled
-beforehand.
+is chosen on validation data, inside the timing, as is one of 20 settings of `CorrectAndSmooth`.
+"Smoothed SVD" reduces the features to rank 256 and sums hops 1 to 8 of GCN's matrix, on our sparse
+product. With "sparse matrices" PyG's `GCN` gets a normalised CSR matrix, and sparse features where
+those are quicker. Kernels are compiled beforehand.
 """
 Runs = list[dict[str, float]]
 
 
 def runs(method: str, dataset: str, options: argparse.Namespace) -> Runs:
-    if dataset == "PPI" and "Propagation" in method:  # The test graphs have no labels to spread.
+    if dataset == "PPI" and (OURS | THEIRS)[method] in TRANSDUCTIVE:
         return []
     results, found = harness.Results("jobs", options), []
     (settings,) = read_settings(dataset, "heads")
@@ -62,7 +63,7 @@ def plot(table: dict[str, dict[str, Runs]], path: Path) -> None:
     )
     for axis, dataset in zip(axes[0], datasets, strict=True):
         for group, colour in (OURS, "tab:red"), (THEIRS, "tab:gray"):
-            for method, marker in zip(group, "*os^" if group is OURS else "oDs^", strict=True):
+            for method, marker in zip(group, "*os^" if group is OURS else "*oPDs^", strict=True):
                 if found := table[method][dataset]:
                     label = method.replace("`", "")
                     axis.plot(*summary(found), marker, color=colour, markersize=9, label=label)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,11 @@ from torch_geometric.nn import GAT, GCN
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor
 
+from benchmarks.embedding.methods import smoothed_svd
 from benchmarks.mergcn.settings import Settings
 from benchmarks.mergcn.tasks import accuracy, micro_f1
+from benchmarks.propagation.data import Graph
+from benchmarks.propagation.feature_peers import correct_and_smooth
 from pyg_mer import MERGCN, ImbalancedLabelPropagation, LowRankEmbedding, accelerate
 
 PENALTIES = (1.0, 0.1, 0.01)
@@ -84,11 +87,17 @@ def probe(problem: Problem, embeddings: list[Tensor]) -> Tensor:
     return max(fits, key=lambda fit: fit[0])[1]
 
 
-def low_rank(problem: Problem) -> Tensor:
-    model = LowRankEmbedding().fit(
-        Batch.from_data_list([problem.graphs[g] for g, _ in problem.train])
-    )
-    return probe(problem, [model(data) for data in problem.graphs])
+def embedding(problem: Problem, fit: Callable[[Data], Callable[[Data], Tensor]]) -> Tensor:
+    embed = fit(Batch.from_data_list([problem.graphs[g] for g, _ in problem.train]))
+    return probe(problem, [embed(data) for data in problem.graphs])
+
+
+def corrected_probe(problem: Problem) -> Tensor:
+    (data,), ((_, train),), ((_, validation),) = problem.graphs, problem.train, problem.validation
+    everywhere = replace(problem, test=[(0, torch.arange(data.num_nodes, device=train.device))])
+    prior = probe(everywhere, [features(problem, data)]).detach().softmax(1)
+    scores = correct_and_smooth(prior, Graph(data.y, data.edge_index, None), train, validation)
+    return problem.rows(problem.test, lambda _: scores)
 
 
 def gcn_matrix(data: Data) -> Tensor:
@@ -181,13 +190,19 @@ def gcn(problem: Problem, *sizes: int, normalize: bool = True, **options: Any) -
     return model
 
 
+# These spread labels, which unseen graphs lack.
+TRANSDUCTIVE = propagation, corrected_probe
 OURS = {
     "`ImbalancedLabelPropagation` with `x`": propagation,
-    "`LowRankEmbedding` and a probe": low_rank,
+    "`LowRankEmbedding` and a probe": partial(
+        embedding, fit=lambda data: LowRankEmbedding().fit(data)
+    ),
     "`MERGCN`": partial(network, make=mergcn),
     "`GAT` after `accelerate`": partial(network, make=accelerated_gat),
 }
 THEIRS = {
+    "A probe and PyG's `CorrectAndSmooth`": corrected_probe,
+    "Smoothed SVD and a probe": partial(embedding, fit=smoothed_svd),
     "SGC and a probe": sgc,
     "PyG's `GCN`, sparse matrices": partial(
         network, make=partial(gcn, normalize=False), sparse=True

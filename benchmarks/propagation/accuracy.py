@@ -32,8 +32,8 @@ PEERS = {
     ],
     "Poisson": [Setup("poisson")],
 }
-# Our default graph was chosen for our method, and suits Poisson learning badly, so it may choose.
-POISSON_GRAPHS = [
+# Our default graph was chosen for our method, so the tuned peers may choose theirs.
+PEER_GRAPHS = [
     {},
     *({"k": k, "bandwidth": b} for k in (10, 20) for b in (None, "graphlearning")),
 ]
@@ -46,7 +46,7 @@ def compare(trials: Trials, name: str, graphs: list[dict]) -> tuple[dict[str, np
     counts = [trials.count(name, per_class) for per_class in PER_CLASS]
     setups = dict(OURS)
     for peer, candidates in PEERS.items():
-        choice = graphs if peer == "Poisson" else [{}]
+        choice = [{}] if peer == "PyG, 0.9" else graphs
         on_graphs = [setup._replace(weights=weights) for weights in choice for setup in candidates]
         setups[peer] = trials.choose(name, counts, on_graphs, VALIDATION_DRAWS)
     scores = {
@@ -68,8 +68,9 @@ def print_means(groups: dict[str, Scores]) -> None:
         leads.append([group, *(_lead(by_seed["Defaults"] - by_seed[peer]) for peer in PEERS)])
     print_section(
         "Means",
-        f"{THREE_SCORES} Point clouds use our default neighbour graph, which suits Poisson "
-        'learning badly, so in the rows marked "choice" it picks its own from five.',
+        f"{THREE_SCORES} Point clouds use our default neighbour graph, which was chosen for our "
+        'method, so in the rows marked "choice" each tuned peer picks its own from five. Poisson '
+        "learning is that of the `graphlearning` package.",
         ["Mean over", *OURS, *PEERS],
         rows,
     )
@@ -126,7 +127,7 @@ def main() -> None:
     same = {
         name: compare(trials, name, [{}]) for name in POINT_CLOUDS + HOMOPHILOUS + HETEROPHILOUS
     }
-    free = {name: compare(trials, name, POISSON_GRAPHS) for name in POINT_CLOUDS}
+    free = {name: compare(trials, name, PEER_GRAPHS) for name in POINT_CLOUDS}
     scores, own = ({name: pair[0] for name, pair in each.items()} for each in (same, free))
     clouds, graphs = ({name: scores[name] for name in each} for each in (POINT_CLOUDS, HOMOPHILOUS))
     print_protocol(
@@ -139,10 +140,10 @@ def main() -> None:
     print_means(
         {
             "All 11, same graph": clouds | graphs,
-            "All 11, Poisson's choice of graph": own | graphs,
+            "All 11, the peers' choice of graph": own | graphs,
             "7 homophilous graphs": graphs,
             "4 point clouds, same graph": clouds,
-            "4 point clouds, Poisson's choice": own,
+            "4 point clouds, the peers' choice": own,
         },
     )
     print_details(trials, scores, options.per_class)
@@ -150,7 +151,7 @@ def main() -> None:
     print_section(
         "What the peers chose",
         f"Each chose for each data set on {VALIDATION_DRAWS * len(PER_CLASS)} validation draws. "
-        "PyG takes 50 steps, and Poisson learning chooses only a point cloud's graph.",
+        "PyG takes 50 steps. A point cloud's row has the peers' choice of graph.",
         ["Data", *tuned],
         [[n, *(chosen[p].describe() for p in tuned)] for n, (_, chosen) in (same | free).items()],
     )

@@ -1,5 +1,7 @@
 """The time of label propagation and of the neighbour search. Run it on an idle machine."""
 
+import torch
+
 from benchmarks.harness import Results, argument_parser, figure
 from benchmarks.propagation.data import DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.report import print_protocol, print_section
@@ -10,7 +12,7 @@ def main() -> None:
     parser = argument_parser(__doc__, seeds=3)
     parser.add_argument("--points", type=int, default=100_000, help="for the search")
     options = parser.parse_args()
-    results = Results("propagation-speed", options)
+    results = Results(f"propagation-speed-{torch.get_num_threads()}-threads", options)
     print_protocol("All are wall times, after a call to warm up.")
 
     rows = []
