@@ -51,7 +51,7 @@ def cell(found: Runs) -> str:
     if not found:
         return ""
     seconds, score = summary(found)
-    return f"{score:.1f} in {harness.figure(seconds)} s" + "\\*" * (
+    return f"{score:.1f} in {harness.figure(seconds)}&nbsp;s" + "\\*" * (
         seconds > LONG_SECONDS and len(found) == 1
     )
 
