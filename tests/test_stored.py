@@ -7,10 +7,11 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data, InMemoryDataset
 
-from tests.stored.write import MODELS, run_on_data_set
+from tests.stored import outputs
+from tests.stored.write import MODELS, features, run_on_data_set
 
 
-@pytest.fixture(params=["version1"])
+@pytest.fixture(params=["version1", "version2"])
 def folder(request):
     return Path(__file__).parent / "stored" / request.param
 
@@ -21,11 +22,15 @@ def restored(name, stored):
     return model.eval()
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_state_dict_gives_its_old_output(name, folder, kernel):
+def test_every_state_dict_gives_its_old_output(folder, kernel):
     stored = torch.load(folder / "models.pt", weights_only=True)
-    out = restored(name, stored)(stored["x"], stored["edge_index"])
-    assert_close(out, stored[name]["out"], atol=1e-5, rtol=1e-5)
+    expected = {name: entry["out"] for name, entry in stored.items() if isinstance(entry, dict)}
+    outs = {
+        name: restored(name, stored)(features(name, stored), stored["edge_index"])
+        for name in expected
+    }
+    assert len(outs) >= 6
+    assert_close(outs, expected, atol=1e-5, rtol=1e-5)
 
 
 def test_a_processed_data_set_gives_its_old_output(folder, kernel):
@@ -36,3 +41,12 @@ def test_a_processed_data_set_gives_its_old_output(folder, kernel):
     stored = torch.load(folder / "models.pt", weights_only=True)
     out = run_on_data_set(restored("MERGCN", stored), data_set)
     assert_close(out, stored["on the data set"], atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", outputs.METHODS)
+def test_a_method_gives_its_stored_output(name, kernel):
+    if name == "classifier":
+        pytest.importorskip("sklearn")
+    stored = torch.load(outputs.PATH, weights_only=True)
+    out = outputs.METHODS[name](Data.from_dict(stored["graph"]))
+    assert_close(out, stored[name], atol=1e-5, rtol=1e-5)

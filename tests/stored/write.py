@@ -11,7 +11,7 @@ from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.loader import DataLoader
 from torch_geometric.utils import to_undirected
 
-from pyg_mer import MERGCN, EmbeddingPropagation, LowRankEmbedding, SERWConv, SERWTransform
+from pyg_mer import MERGCN, EmbeddingPropagation, GATConv, LowRankEmbedding, SERWConv, SERWTransform
 
 MODELS = {
     "SERWConv": lambda: SERWConv(6, 3, heads=2, concat=False, variant="sym", residual=True),
@@ -20,7 +20,19 @@ MODELS = {
     "LowRankEmbedding, wide": lambda: LowRankEmbedding(32, readout="plain"),
     "LowRankEmbedding, thesis": lambda: LowRankEmbedding(8, readout="thesis"),
     "EmbeddingPropagation": lambda: EmbeddingPropagation(20, 6, 8),
+    # Version 1 has none of the rest.
+    "GATConv": lambda: GATConv(6, 3, heads=2, residual=True),
+    "LowRankEmbedding, words": lambda: LowRankEmbedding(8),
+    "LowRankEmbedding, non-linear": lambda: LowRankEmbedding(32),
+    "LowRankEmbedding, raw": lambda: LowRankEmbedding(8, attributes="raw"),
+    "LowRankEmbedding, links": lambda: LowRankEmbedding(8),
+    "EmbeddingPropagation, words": lambda: EmbeddingPropagation(20, 40, 8),
 }
+
+
+def features(name, stored):
+    kind = name.rpartition(" ")[2]
+    return None if kind == "links" else stored["words" if kind == "words" else "x"]
 
 
 def run_on_data_set(model, data_set):
@@ -31,9 +43,11 @@ def run_on_data_set(model, data_set):
 def write(folder):
     torch.manual_seed(0)
     x, edge_index = torch.poisson(torch.ones(20, 6)), to_undirected(torch.randint(19, (2, 40)))
-    stored = {"x": x, "edge_index": edge_index}
+    # The last column is a measurement among the words.
+    words = torch.cat([torch.poisson(torch.full((20, 39), 0.3)), torch.rand(20, 1)], dim=1)
+    stored = {"x": x, "words": words, "edge_index": edge_index}
     for name, make in MODELS.items():
-        model = make()
+        model, x = make(), features(name, stored)
         if hasattr(model, "fit"):
             model.fit(x, edge_index)
         else:
