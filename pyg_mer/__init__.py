@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from pyg_mer.attention import GATConv, accelerate
 from pyg_mer.embedding import EmbeddingPropagation, LowRankEmbedding
+from pyg_mer.kernels import use_kernel
+from pyg_mer.nn import GATConv
+from pyg_mer.nn.accelerate import accelerate
 from pyg_mer.propagation import (
     ImbalancedLabelPropagation,
     ImbalancedResult,
@@ -22,7 +24,6 @@ from pyg_mer.serw import (
     entropy_rate,
     serw_norm,
 )
-from pyg_mer.sparse import use_kernel
 
 if TYPE_CHECKING:
     from pyg_mer.propagation.estimator import ImbalancedLabelClassifier as ImbalancedLabelClassifier

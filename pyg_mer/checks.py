@@ -1,9 +1,10 @@
 """Checks of arguments, so that every method refuses bad ones in the same words."""
 
 import math
+import operator
 from collections.abc import Sequence
-from numbers import Integral, Real
-from types import NoneType
+from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +16,19 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise ValueError(f"'{name}' must be one of {listed}, but is {value!r}.")
 
 
-def check_count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool):
+def as_count(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
+    """An integer of Python, NumPy or torch, as one of Python."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = None
+    if count is None or isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
         raise TypeError(f"'{name}' must be an integer, but is {value!r}.")
-    if int(value) < minimum:
-        raise ValueError(f"'{name}' must be at least {minimum}, but is {value!r}.")
-    if int(value) > maximum:
-        raise ValueError(f"'{name}' must be at most {maximum}, but is {value!r}.")
+    if count < minimum:
+        raise ValueError(f"'{name}' must be at least {minimum}, but is {count}.")
+    if count > maximum:
+        raise ValueError(f"'{name}' must be at most {maximum}, but is {count}.")
+    return count
 
 
 def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:
@@ -46,52 +53,59 @@ def check_is_tensor(name: str, values: object) -> None:
         )
 
 
-def conversion(name: str, kind: type) -> str:
-    """How to turn a value of this type into the argument `name`."""
-    libraries = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    if kind is tuple and name == "edge_index":
-        return "Join two arrays of node numbers with torch.tensor(numpy.stack(edge_index))."
-    if kind in (NoneType, tuple) or "pyg_mer" in libraries:
-        return "Pass one plain tensor."
-    if "networkx" in libraries:
-        return (
-            "Convert the whole graph with torch_geometric.utils.from_networkx(graph), and pass "
-            "the result's attributes. It numbers the nodes in the order of graph.nodes, and needs "
-            "each attribute on every node: -1 marks a missing label."
-        )
-    if "torch_geometric" in libraries:
-        return f"Pass its attributes, such as data.{name}."
-    if name == "y" and issubclass(kind, dict):
-        return "List it by node with torch.tensor([y.get(node, -1) for node in range(num_nodes)])."
-    if name == "y" and kind is list:
-        return (
-            "Convert numbers with torch.tensor(y), and names with "
-            "torch.tensor(pandas.factorize(pandas.Series(y))[0])."
-        )
-    if name != "edge_index":
-        if issubclass(kind, set | frozenset):
-            return f"Convert numbers with torch.tensor(sorted({name}))."
-        if "pandas" in libraries and hasattr(kind, "columns"):
-            return f"Convert it with torch.tensor(pandas.get_dummies({name}).to_numpy(float))."
-        if "pandas" in libraries:
-            return (
-                f"Convert numbers with torch.tensor({name}.to_numpy()), and names with "
-                f"torch.tensor(pandas.factorize({name})[0])."
-            )
-        dense = ".toarray()" * ("scipy" in libraries)
-        return f"Convert numbers with torch.tensor({name}{dense})."
-    if "scipy" in libraries:
-        return "Convert it with torch_geometric.utils.from_scipy_sparse_matrix."
-    if "pandas" in libraries:
-        return (
-            "Number the nodes of its two columns of ends with ids, names = pandas.factorize("
-            "ends.to_numpy().ravel()), and pass torch.tensor(ids).view(-1, 2).t()."
-        )
-    return (
+# How to convert a value, by the argument and by the value's class or library. `None` stands for any
+# argument, `object` for any value, and `{0}` for the argument's name.
+_CONVERSIONS: dict[tuple[str | None, str], str] = {
+    (None, "NoneType"): "Pass one plain tensor.",
+    (None, "pyg_mer"): "Pass one plain tensor.",
+    (None, "tuple"): "Pass one plain tensor.",
+    (None, "networkx"): (
+        "Convert the whole graph with torch_geometric.utils.from_networkx(graph), and pass the "
+        "result's attributes. It numbers the nodes in the order of graph.nodes, and needs each "
+        "attribute on every node: -1 marks a missing label."
+    ),
+    (None, "torch_geometric"): "Pass its attributes, such as data.{0}.",
+    (None, "set"): "Convert numbers with torch.tensor(sorted({0})).",
+    (None, "frozenset"): "Convert numbers with torch.tensor(sorted({0})).",
+    (None, "DataFrame"): "Convert it with torch.tensor(pandas.get_dummies({0}).to_numpy(float)).",
+    (None, "pandas"): (
+        "Convert numbers with torch.tensor({0}.to_numpy()), and names with "
+        "torch.tensor(pandas.factorize({0})[0])."
+    ),
+    (None, "scipy"): "Convert numbers with torch.tensor({0}.toarray()).",
+    (None, "object"): "Convert numbers with torch.tensor({0}).",
+    ("y", "dict"): (
+        "List it by node with torch.tensor([y.get(node, -1) for node in range(num_nodes)])."
+    ),
+    ("y", "list"): (
+        "Convert numbers with torch.tensor(y), and names with "
+        "torch.tensor(pandas.factorize(pandas.Series(y))[0])."
+    ),
+    ("edge_index", "tuple"): (
+        "Join two arrays of node numbers with torch.tensor(numpy.stack(edge_index))."
+    ),
+    ("edge_index", "scipy"): "Convert it with torch_geometric.utils.from_scipy_sparse_matrix.",
+    ("edge_index", "DataFrame"): (
+        "Number the nodes of its two columns of ends with ids, names = pandas.factorize("
+        "ends.to_numpy().ravel()), and pass torch.tensor(ids).view(-1, 2).t()."
+    ),
+    ("edge_index", "object"): (
         "Convert two rows of node numbers with torch.tensor(edge_index). For pairs of names, "
         "number the nodes with ids, names = pandas.factorize(numpy.ravel(edge_index)), and pass "
         "torch.tensor(ids).view(-1, 2).t()."
+    ),
+}
+
+
+def conversion(name: str, kind: type) -> str:
+    """How to turn a value of this type into the argument `name`."""
+    keys = (
+        (argument, form)
+        for base in kind.__mro__
+        for form in (base.__name__, base.__module__.partition(".")[0])
+        for argument in (name, None)
     )
+    return next(_CONVERSIONS[key] for key in keys if key in _CONVERSIONS).format(name)
 
 
 def check_same_device(name: str, device: torch.device, other: str, expected: torch.device) -> None:

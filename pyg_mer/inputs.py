@@ -10,8 +10,9 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
-from pyg_mer.checks import check_count, check_is_tensor, check_same_device
+from pyg_mer.checks import as_count, check_is_tensor, check_same_device
 from pyg_mer.limits import BYTES_A_NODE, MAX_INDEX, check_fits_index, check_fits_memory
+from pyg_mer.stored_matrix import StoredMatrix, checked_copy
 
 # The fallback class that PyG defines without torch_sparse makes this valid either way.
 Adjacency: TypeAlias = Tensor | SparseTensor
@@ -28,18 +29,32 @@ class Edges(NamedTuple):
 def as_tensor(name: str, value: Any) -> Any:
     """A NumPy array or SciPy sparse matrix as a tensor, which may share the caller's memory."""
     if scipy.sparse.issparse(value):
-        if value.ndim != 2:
-            return as_tensor(name, value.toarray())
-        matrix = scipy.sparse.csr_array(value, copy=True)
-        matrix.sum_duplicates()
-        ptr, col = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
-        values = _from_numpy(name, matrix.data)
-        return torch.sparse_csr_tensor(ptr, col, values, matrix.shape, check_invariants=False)
+        return _from_scipy(name, checked_copy(name, value))
     if isinstance(value, np.ndarray):
         return _from_numpy(name, value)
     if value is not None and not is_matrix(value):
         check_is_tensor(name, value)
     return value
+
+
+def as_dense(name: str, value: Any) -> Tensor:
+    """`as_tensor` for what is read as a dense tensor."""
+    tensor = as_tensor(name, value)
+    if not is_matrix(tensor):
+        return tensor
+    if not isinstance(tensor, Tensor) or tensor.dim() - tensor.dense_dim() == 2:
+        StoredMatrix.read(tensor, name).entries()
+    return tensor.to_dense()
+
+
+def _from_scipy(name: str, copy: Any) -> Tensor:
+    if copy.ndim != 2:
+        return _from_numpy(name, copy.toarray())
+    matrix = scipy.sparse.csr_array(copy)
+    matrix.sum_duplicates()
+    ptr, col = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
+    values = _from_numpy(name, matrix.data)
+    return torch.sparse_csr_tensor(ptr, col, values, matrix.shape, check_invariants=False)
 
 
 def _from_numpy(name: str, array: np.ndarray) -> Tensor:
@@ -64,7 +79,7 @@ def _from_numpy(name: str, array: np.ndarray) -> Tensor:
 def as_graph(edge_index: Any, edge_weight: Any = None) -> tuple[Adjacency, Tensor | None]:
     """`as_tensor` for a graph. In SciPy's matrices rows are sources, and in PyG's targets."""
     if scipy.sparse.issparse(edge_index):
-        edge_index = edge_index.T
+        edge_index = _from_scipy("edge_index", checked_copy("edge_index", edge_index).T)
     elif isinstance(edge_index, np.ndarray) and edge_index.dtype.kind in "iu":
         edge_index = edge_index.astype(np.int64, copy=False)
     return as_tensor("edge_index", edge_index), as_tensor("edge_weight", edge_weight)
@@ -81,42 +96,8 @@ def matrix_shape(matrix: Adjacency) -> tuple[int, int]:
     return matrix.size(0), matrix.size(1)
 
 
-def matrix_entries(matrix: Adjacency, name: str) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Returns the rows, columns and values of a sparse matrix."""
-    if not isinstance(matrix, Tensor):
-        return matrix.coo()
-    if matrix.dim() - matrix.dense_dim() != 2:
-        raise ValueError(
-            f"A sparse '{name}' must have two sparse dimensions, but has shape "
-            f"{list(matrix.shape)}. Convert one matrix with to_dense().to_sparse_csr(), and "
-            "batch several graphs with PyG's DataLoader."
-        )
-    # Reading compressed layouts directly saves a sort, and keeps their order of entries.
-    if matrix.layout == torch.sparse_csr:
-        col = matrix.col_indices()
-        row = torch.repeat_interleave(matrix.crow_indices().diff(), output_size=len(col))
-        return row, col, matrix.values()
-    if matrix.layout == torch.sparse_csc:
-        row = matrix.row_indices()
-        col = torch.repeat_interleave(matrix.ccol_indices().diff(), output_size=len(row))
-        return row, col, matrix.values()
-    matrix = matrix.to_sparse_coo().coalesce()
-    return matrix.indices()[0], matrix.indices()[1], matrix.values()
-
-
-def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Returns a plain `[2, E]` index and its values, checking types and shapes only.
-
-    A sparse matrix is PyG's `adj_t`: its rows are targets and its columns are sources.
-    """
-    if is_matrix(edge_index):
-        if edge_weight is not None:
-            raise ValueError(
-                "'edge_weight' cannot go with a sparse matrix, which has its own order of edges. "
-                "Store the weights as the matrix's values."
-            )
-        target, source, values = matrix_entries(edge_index, "edge_index")
-        return torch.stack([source, target]), values
+def plain_index(edge_index: Tensor) -> Tensor:
+    """A list of edges as a plain `[2, E]` tensor of int32 or int64. The ids are not checked."""
     check_is_tensor("edge_index", edge_index)
     if isinstance(edge_index, EdgeIndex):
         edge_index = edge_index.as_tensor()
@@ -126,16 +107,43 @@ def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, T
             "Transpose a list of pairs. Convert a dense adjacency matrix with "
             "torch.as_tensor(matrix).t().to_sparse()."
         )
+    if edge_index.dtype in (torch.uint8, torch.int8, torch.int16):
+        return edge_index.long()
     if edge_index.dtype not in (torch.int32, torch.int64):
         raise TypeError(
             f"'edge_index' must be int64 or int32, but is {edge_index.dtype}. "
             "Convert it with torch.as_tensor(edge_index).long()."
         )
+    return edge_index
+
+
+def unpack(edge_index: Adjacency, edge_weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Returns a plain `[2, E]` index and its values.
+
+    A sparse matrix is PyG's `adj_t`: its rows are targets and its columns are sources.
+    """
+    if not is_matrix(edge_index):
+        edge_index = plain_index(edge_index)
+        return edge_index, None if edge_weight is None else read_weights(edge_weight, edge_index)
+    check_no_weights_beside_matrix(edge_weight)
+    stored = StoredMatrix.read(edge_index, "edge_index")
+    return torch.stack(stored.entries()[::-1]), stored.values
+
+
+def check_no_weights_beside_matrix(edge_weight: Tensor | None) -> None:
     if edge_weight is not None:
-        if isinstance(edge_weight, Tensor) and edge_weight.shape[1:] == (1,):
-            edge_weight = edge_weight[:, 0]
-        check_per_edge("edge_weight", edge_weight, edge_index, dims=1)
-    return edge_index, edge_weight
+        raise ValueError(
+            "'edge_weight' cannot go with a sparse matrix, which has its own order of edges. "
+            "Store the weights as the matrix's values."
+        )
+
+
+def read_weights(edge_weight: Tensor, edge_index: Tensor) -> Tensor:
+    """One weight for each edge, from `[E]` or `[E, 1]`."""
+    if isinstance(edge_weight, Tensor) and edge_weight.shape[1:] == (1,):
+        edge_weight = edge_weight[:, 0]
+    check_per_edge("edge_weight", edge_weight, edge_index, dims=1)
+    return edge_weight
 
 
 def check_per_edge(name: str, values: Tensor, edge_index: Tensor, *, dims: int) -> None:
@@ -191,7 +199,7 @@ def count_nodes(edge_index: Adjacency, num_nodes: int | None) -> int:
     """The given node count, checked against a matrix's shape, or else the count implied."""
     cause = "'edge_index' has {} nodes"
     if num_nodes is not None:
-        check_count("num_nodes", num_nodes, minimum=0)
+        num_nodes = as_count("num_nodes", num_nodes, minimum=0)
         cause = "'num_nodes' is {}"
     if is_matrix(edge_index):
         num_nodes = edge_index.size(0) if num_nodes is None else num_nodes
@@ -242,22 +250,10 @@ def read_edges(
     check_fits_index(num_nodes, index.size(1))
     check_node_ids(index, (num_nodes, num_nodes))
     if weight is not None:
-        check_per_edge("edge_weight", weight, index, dims=1)
+        if weight.dim() != 1:  # A matrix may hold a vector for each entry.
+            check_per_edge("edge_weight", weight, index, dims=1)
         check_weights(weight)
     return Edges(index, weight, num_nodes)
-
-
-def feature_entries(x: Tensor | SparseTensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and values of sparse features."""
-    row, col, values = matrix_entries(x, "x")
-    if values is None:
-        values = torch.ones(len(row), device=row.device)
-    if values.dim() != 1:
-        raise ValueError(
-            f"A sparse 'x' must hold one number an entry, but holds {list(values.shape[1:])}. "
-            "Convert it with to_dense().flatten(1).to_sparse_csr()."
-        )
-    return row, col, values
 
 
 def check_dense_features(x: Tensor, *, batched: bool) -> None:
@@ -286,16 +282,3 @@ def check_dtype(name: str, features: Tensor, expected: torch.dtype) -> None:
             f"'{name}' is {features.dtype} but the layer is {expected}. "
             "Convert one of them with to()."
         )
-
-
-def checked_feature_entries(x: Adjacency) -> tuple[Tensor, Tensor, Tensor]:
-    """torch does not check the indices of a sparse tensor, and kernels check no bounds."""
-    row, col, values = feature_entries(x)
-    for axis, ids, size in zip(("row", "column"), (row, col), matrix_shape(x), strict=True):
-        lowest, highest = _extremes(ids)
-        if len(ids) and (lowest < 0 or highest >= size):
-            raise IndexError(
-                f"The sparse 'x' names {axis} {lowest if lowest < 0 else highest}, but has shape "
-                f"{list(matrix_shape(x))}. Number rows and columns from 0, or make it larger."
-            )
-    return row, col, values

@@ -1,11 +1,15 @@
 """What both layers have in common."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch.autograd.functional import jacobian
 from torch.testing import assert_close
 
+import pyg_mer
 from pyg_mer import GATConv, SERWConv
 from pyg_mer.sparse import read_features
 from tests.graphs import random_graph
@@ -38,3 +42,16 @@ def test_a_vectorised_jacobian(kind, kernel):
         return conv(x, index)
 
     assert_close(jacobian(run, x, vectorize=True), jacobian(run, x))
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_warm_step_crosses_at_most_fifteen_files(kind):
+    conv, x, index = kind(64, 8, heads=8), torch.randn(700, 64), torch.randint(700, (2, 2000))
+    conv(x, index).sum().backward()
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    try:
+        conv(x, index).sum().backward()
+    finally:
+        sys.setprofile(None)
+    assert 5 < sum(file.is_relative_to(Path(pyg_mer.__file__).parent) for file in files) <= 15

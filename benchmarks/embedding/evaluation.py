@@ -19,7 +19,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
 from benchmarks.embedding.methods import Embed, Method
-from pyg_mer.sparse.dense_products import linear
+from pyg_mer.linalg.dense import linear
 
 Classifier = Callable[[float], ClassifierMixin]
 

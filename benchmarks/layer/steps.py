@@ -31,7 +31,14 @@ def set_ups(case: Case, device: torch.device, compiled: bool) -> dict[str, Calla
     def step(make: Callable[[], torch.nn.Module], arguments: Callable[[Tensor], tuple]) -> Step:
         layer, stream = make().to(device), itertools.cycle(list(map(arguments, graphs)))
         wanted = [x, *layer.parameters()]
-        return lambda: torch.autograd.grad(layer(x, *next(stream)), wanted, upstream)
+
+        def run() -> object:
+            given = next(stream)
+            if case.graphs > 1 and given and getattr(given[0], "layout", None) == torch.strided:
+                given = given[0].detach(), *given[1:]  # A layer keeps the graphs that live on.
+            return torch.autograd.grad(layer(x, *given), wanted, upstream)
+
+        return run
 
     def plain(edge_index: Tensor) -> tuple:
         return (edge_index, edge_attr) if case.edge_features else (edge_index,)

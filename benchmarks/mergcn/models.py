@@ -14,11 +14,10 @@ from torch_geometric.nn.inits import glorot
 
 from benchmarks.mergcn.settings import Settings
 from pyg_mer import MERGCN, PreparedGraph, SERWConv, accelerate, serw_norm
-from pyg_mer.serw.builder import adjacency_matrix
-from pyg_mer.serw.walks import WalkGraph
-from pyg_mer.sparse.dropout import dropout
-from pyg_mer.sparse.projection import residual_and_bias
-from pyg_mer.sparse.softmax import row_softmax
+from pyg_mer.nn.dropout import dropout
+from pyg_mer.nn.linear import project, residual_and_bias
+from pyg_mer.serw.walks import WalkGraph, adjacency_matrix
+from pyg_mer.sparse import SparseMatrix
 
 VARIANTS = ["rw", "sym", "unnorm", "mixed"]
 # The control is MERGCN with GCN's weights in every head, and GCN is the control with one head.
@@ -54,16 +53,17 @@ class AttentionLayer(SERWConv):
         glorot(self.attention)
 
     def forward(self, x: Any, graph: PreparedGraph) -> Tensor:
-        projected = self.lin(x)
+        projected = project(self.lin, x, self._cache)
         # As in GAT's original code, attention sees the features before they are dropped.
         scores = torch.einsum(
             "nhc,shc->snh", projected.unflatten(1, (self.heads, -1)), self.attention
         )
-        weights = row_softmax(graph.matrix.pattern, *scores, None, slope=0.2)
+        pattern = graph.matrix.pattern
+        weights = SparseMatrix(pattern, pattern.pair_scores(*scores, None, None, 0.2)).softmax()
         return self._convolve(
             dropout(weights, self.dropout, self.training),
             dropout(projected, self.feature_dropout, self.training),
-            residual_and_bias(self.res, x, self.bias),
+            residual_and_bias(self.res, x, self.bias, self._cache),
         )
 
 

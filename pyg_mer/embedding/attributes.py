@@ -1,14 +1,15 @@
 """Node attributes, with the same few operations whether they are dense or sparse."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from pyg_mer.kernels import Compressed
 from pyg_mer.limits import check_fits_memory
 from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
-from pyg_mer.sparse.backends import backend
-from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse.features import sparsified
 
 BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
 FEWEST_WORDS = 32
@@ -32,33 +33,13 @@ def _check_filling_fits(x: SparseMatrix, columns: int, entry_bytes: int) -> None
 
 
 def as_dense(x: Features) -> Tensor:
-    if isinstance(x, Tensor):
-        return x
-    _check_filling_fits(x, x.shape[1], x.dtype.itemsize)
-    place = x.pattern.col.long().add_(x.pattern.row, alpha=x.shape[1])
-    return x.values.new_zeros(x.shape[0] * x.shape[1]).index_add_(0, place, x.values).view(x.shape)
-
-
-def dense_blocks(x: Features, rows: int) -> Iterator[Tensor]:
-    """The matrix in dense form, this many rows at a time."""
-    if isinstance(x, Tensor):
-        yield from x.split(rows)
-        return
-    for start in range(0, x.shape[0], rows):
-        ptr = x.pattern.by_row.ptr[start : start + rows + 1]
-        span = slice(int(ptr[0]), int(ptr[-1]))
-        pattern = Pattern(
-            (len(ptr) - 1, x.shape[1]), Compressed(ptr - span.start, x.pattern.col[span])
-        )
-        yield as_dense(SparseMatrix(pattern, x.values[span]))
+    if isinstance(x, SparseMatrix):
+        _check_filling_fits(x, x.shape[1], x.dtype.itemsize)
+    return x.to_dense()
 
 
 def as_sparse(x: Features) -> SparseMatrix:
-    if isinstance(x, SparseMatrix):
-        return x
-    primitives = backend(x)
-    rows = primitives.compress_marks(*primitives.mark_nonzeros(x))
-    return SparseMatrix(Pattern((x.size(0), x.size(1)), rows), primitives.sample_entries(rows, x))
+    return cast(SparseMatrix, sparsified(x, density=torch.inf))
 
 
 def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor) -> Features:

@@ -11,13 +11,14 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import N_KEYS
 
 from pyg_mer import inputs
-from pyg_mer.checks import check_count, check_same_device
-from pyg_mer.embedding.attributes import as_sparse, column_sums, is_bag
+from pyg_mer.checks import as_count, check_same_device, conversion
+from pyg_mer.embedding.attributes import column_sums
 from pyg_mer.graph.undirected import undirected_adjacency
 from pyg_mer.inputs import Adjacency, Edges
+from pyg_mer.kernels import precision
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
 from pyg_mer.sparse import Features, SparseMatrix, read_features
-from pyg_mer.sparse.backends import backend
+from pyg_mer.stored_matrix import StoredMatrix
 
 # A column's sums, weight and offset, and its place in the transposed structure.
 BYTES_A_COLUMN = 64
@@ -69,7 +70,7 @@ class InputGraph:
             )
 
 
-def read_graph(
+def read_input(
     x: Any,
     edge_index: Any = None,
     edge_weight: Any = None,
@@ -94,7 +95,7 @@ def read_graph(
     # Not `data.to`, which moves the caller's own object.
     x, edge_index, edge_weight = (p if p is None or device is None else p.to(device) for p in parts)
     if num_nodes is not None:
-        check_count("num_nodes", num_nodes, minimum=fewest_nodes)
+        num_nodes = as_count("num_nodes", num_nodes, minimum=fewest_nodes)
     if x is None:
         edges = inputs.read_edges(edge_index, edge_weight, num_nodes)
         if num_nodes is None and edges.num_nodes < fewest_nodes:
@@ -111,8 +112,16 @@ def read_graph(
         )
     edges = inputs.read_edges(edge_index, edge_weight, x.size(0))
     check_same_device("x", inputs.device_of(x), "edge_index", edges.edge_index.device)
-    dtype = torch.float64 if _dtype(x) == torch.float64 else torch.float32
-    return InputGraph(_read_attributes(x), edges, dtype)
+    return InputGraph(_read_attributes(x), edges, precision(_dtype(x)))
+
+
+def on_adjacency(x: Adjacency, adjacency: SparseMatrix) -> InputGraph:
+    """For a graph that is checked and undirected already, and an `x` with a row for each node."""
+    no_edges = Edges(adjacency.pattern.col.new_empty(2, 0), None, adjacency.shape[0])
+    graph = InputGraph(_read_attributes(x), no_edges, precision(_dtype(x)))
+    dtype = torch.promote_types(graph.x.dtype, adjacency.dtype)
+    graph.given_adjacency = adjacency.with_values(adjacency.values.to(dtype))
+    return graph
 
 
 def _not_a_graph(value: object) -> str:
@@ -127,9 +136,8 @@ def way_to_data(value: object) -> str | None:
     """How to convert another kind of graph, or None if `value` is not one."""
     if isinstance(value, HeteroData):
         return "Convert it with to_homogeneous()."
-    if any(base.__module__.startswith("networkx") for base in type(value).__mro__):
-        return "Convert it with torch_geometric.utils.from_networkx(graph)."
-    return None
+    is_networkx = any(base.__module__.startswith("networkx") for base in type(value).__mro__)
+    return conversion("x", type(value)) if is_networkx else None
 
 
 def stated_nodes(data: Data) -> int | None:
@@ -159,7 +167,8 @@ def _widened(x: Adjacency) -> Adjacency:
     """Large integers as float64."""
     if _dtype(x) not in WIDE_INTEGERS:
         return x
-    values = inputs.feature_entries(x)[2] if inputs.is_matrix(x) else x
+    values = StoredMatrix.read(x, "x").values if inputs.is_matrix(x) else x
+    assert values is not None
     # torch finds no extremes of unsigned types.
     extremes = map(int, torch.aminmax(values.float())) if values.numel() else [0]
     return x.to(torch.float64) if max(map(abs, extremes)) > LARGEST_SINGLE_INTEGER else x
@@ -169,8 +178,4 @@ def _read_attributes(x: Adjacency) -> Features:
     width = x.size(1)
     cause, way_out = f"'x' has {width} columns", "Hash them into fewer."
     check_fits_memory(width * BYTES_A_COLUMN, inputs.device_of(x), cause, way_out)
-    features = read_features(_widened(x), sparsify=True)
-    if isinstance(features, SparseMatrix):
-        return features
-    count = backend(features).mark_nonzeros(features)[1]
-    return as_sparse(features) if is_bag(len(features), width, count) else features
+    return read_features(_widened(x), sparsify=True)

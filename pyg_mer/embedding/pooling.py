@@ -16,7 +16,7 @@ ENTRIES_A_NODE = 64
 
 
 def pooled(graphs: Iterable[InputGraph], width: int) -> Iterator[InputGraph]:
-    """The same nodes, in graphs that are each at least as large as `x` is wide, but for one."""
+    """The same nodes, with small graphs joined until their `_size` reaches `width`."""
     pool: list[InputGraph] = []
     held = 0
     for graph in graphs:

@@ -8,13 +8,13 @@ from torch import distributed
 from torch_geometric.data import Data, Dataset
 from tqdm.auto import tqdm
 
-from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_graph, way_to_data
+from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input, way_to_data
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.pooling import pooled
 
 
-def single(graph: InputGraph) -> Passes[InputGraph]:
-    return Passes(lambda: [graph], graph.x.shape[1], graph.x.dtype, graph.x.device)
+def single(graph: InputGraph, bar: tqdm | None = None) -> Passes[InputGraph]:
+    return Passes(lambda: [graph], graph.x.shape[1], graph.x.dtype, graph.x.device, bar=bar)
 
 
 def read_source(
@@ -28,7 +28,7 @@ def read_source(
 ) -> Passes[InputGraph]:
     tensors = edge_index is not None or edge_weight is not None
     if tensors or isinstance(source, Data | Matrix | None) or way_to_data(source):
-        graph = read_graph(source, edge_index, edge_weight, num_nodes)
+        graph = read_input(source, edge_index, edge_weight, num_nodes)
         width, dtype = _common_attributes(graph, group)
         return Passes(lambda: [graph], width, dtype, graph.x.device, False, group, bar)
     _check_stream(source, num_nodes)
@@ -64,7 +64,7 @@ def _read_item(data: object, device: torch.device | None) -> InputGraph:
             f"'x' must yield PyG Data objects, but yields a {type(data).__name__}. {way_out} "
             "Edges come second, after None as 'x' if there are no attributes."
         )
-    return read_graph(data, device=device)
+    return read_input(data, device=device)
 
 
 def _common_attributes(

@@ -34,7 +34,7 @@ class FittedModule(torch.nn.Module):
 
     def _check_output_fits(self, num_nodes: int, dtype: torch.dtype, device: torch.device) -> None:
         cause = f"'embedding_dim' is {self.embedding_dim} for {num_nodes} nodes"
-        size = num_nodes * int(self.embedding_dim) * dtype.itemsize
+        size = num_nodes * self.embedding_dim * dtype.itemsize
         check_fits_memory(size, device, cause, "Lower it, or number the nodes consecutively.")
 
     def _state(self) -> dict[str, Tensor]:

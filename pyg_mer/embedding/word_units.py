@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_mer.embedding.attributes import as_sparse, column_sums, wide_enough
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
+from pyg_mer.linalg.cg import Search
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 TOLERANCE = 1e-7  # on the logarithm of a unit, if the dtype allows it
@@ -68,18 +69,15 @@ def _solve(
     times: Callable[[Tensor], Tensor], residual: Tensor, scale: Tensor, graphs: Passes[InputGraph]
 ) -> Tensor:
     """Conjugate gradients with a diagonal preconditioner, where every product is a pass."""
-    solution, direction = torch.zeros_like(residual), residual * scale
-    size = residual @ direction
+    root = scale.sqrt()
+    search = Search.start(residual * root)
     tolerance = max(TOLERANCE, 100 * torch.finfo(graphs.dtype).eps)
     for _ in range(MAX_PASSES):
-        if graphs.agree((residual * scale).abs().max()) < tolerance:
+        if graphs.agree((search.residual * root).abs().max()) < tolerance:
             break
-        image = times(direction)
-        step = size / (direction @ image)
+        image = times(search.direction * root) * root
         # A level common to all words is free, and rounding must not send the steps after it.
-        if not 0 < graphs.agree(step) < LONGEST_STEP:
+        if not 0 < graphs.agree(search.state[0] / (search.direction @ image)) < LONGEST_STEP:
             break
-        solution, residual = solution + step * direction, residual - step * image
-        size, before = residual @ (residual * scale), size
-        direction = residual * scale + size / before * direction
-    return solution
+        search.step(image)
+    return search.solution * root

@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch_geometric.utils import scatter
 
-from pyg_mer.sparse import Features, SparseMatrix
+from pyg_mer.sparse import Features
 
 _HASHED_AT_ONCE = 2**18
 
@@ -12,16 +13,8 @@ def distinct_rows(x: Features) -> tuple[Features, Tensor, Tensor]:
     """The distinct rows, where each first occurs in `x`, and each row's place among them."""
     hashes, place = _row_hashes(x).unique(return_inverse=True)
     rows = torch.arange(len(place), device=place.device)
-    first = torch.empty_like(hashes).scatter_reduce_(0, place, rows, "amin", include_self=False)
-    if isinstance(x, Tensor):
-        return x.index_select(0, first), first, place
-    row = x.pattern.row
-    kept = (first[place] == rows)[row].nonzero().flatten()
-    shape = len(first), x.shape[1]
-    distinct = SparseMatrix.from_entries(
-        place[row[kept]], x.pattern.col[kept], x.values[kept], shape
-    )
-    return distinct, first, place
+    first = scatter(rows, place, dim_size=len(hashes), reduce="min")
+    return x.index_select(0, first), first, place
 
 
 def _row_hashes(x: Features) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_mer.checks import check_choice, check_count, check_positive
+from pyg_mer.checks import as_count, check_choice, check_positive
 from pyg_mer.graph.distinct import distinct_rows
 from pyg_mer.graph.known_distances import KnownDistances
 from pyg_mer.graph.neighbors import METRICS, NeighborIndex, Neighbors
@@ -28,13 +28,15 @@ SHARPNESS, NEAR, FAR = 12.0, 0.8, 1.5
 BYTES_A_NEIGHBOR = 64
 
 
-def check_knn_arguments(k: int, bandwidth: Bandwidth, approximate: bool, k_name: str = "k") -> None:
-    check_count(k_name, k)
+def read_knn_arguments(k: int, bandwidth: Bandwidth, approximate: bool, k_name: str = "k") -> int:
+    """Returns `k` as an integer of Python."""
+    k = as_count(k_name, k)
     check_choice("approximate", approximate, (True, False))
     if isinstance(bandwidth, str) and bandwidth != "auto":
         raise ValueError(f"'bandwidth' must be 'auto', None or a number, but is {bandwidth!r}.")
     if bandwidth is not None and not isinstance(bandwidth, str):
         check_positive("bandwidth", bandwidth)
+    return k
 
 
 class NeighborGraph:
@@ -157,7 +159,7 @@ def knn_affinity(
                 [1, 0, 2, 1]])
     """
     check_choice("metric", metric, METRICS)
-    check_knn_arguments(k, bandwidth, approximate)
+    k = read_knn_arguments(k, bandwidth, approximate)
     with torch.no_grad():
         features = read_features(as_tensor("x", x))
         if 0 in features.shape:

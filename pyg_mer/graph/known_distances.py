@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch_geometric.utils import scatter
 
 from pyg_mer.graph.neighbors import Neighbors
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
@@ -53,7 +54,7 @@ class KnownDistances:
         copies = undirected_adjacency(Edges(pairs, None, len(points)), distances.dtype)
         self.size, place = connected_components(copies)
         self.place = place.long()
-        self.first = _least(points, self.place, self.size)
+        self.first = scatter(points, self.place, dim_size=self.size, reduce="min")
         self.distances = self._merged(distances, self.place[pattern.row], self.size)
 
     def search(self, x: Features, k: int) -> Neighbors:
@@ -69,12 +70,9 @@ class KnownDistances:
     def _merged(self, x: SparseMatrix, row: Tensor, rows: int) -> SparseMatrix:
         """One distance from each row to each distinct point."""
         pairs, pair = (row * self.size + self.place[x.pattern.col]).unique(return_inverse=True)
-        entries = pairs // self.size, pairs % self.size, _least(x.values, pair, len(pairs))
+        least = scatter(x.values, pair, dim_size=len(pairs), reduce="min")
+        entries = pairs // self.size, pairs % self.size, least
         return SparseMatrix.from_entries(*entries, (rows, self.size))
-
-
-def _least(values: Tensor, group: Tensor, groups: int) -> Tensor:
-    return values.new_empty(groups).scatter_reduce_(0, group, values, "amin", include_self=False)
 
 
 def _nearest(x: SparseMatrix, k: int) -> Neighbors:

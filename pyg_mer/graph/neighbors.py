@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from pyg_mer.graph.approximate import ClusterIndex
-from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power, read_features
-from pyg_mer.sparse.backends import backend
-from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.graph.nearest import keep_nearest
+from pyg_mer.sparse import Features, inverse_power, read_features
 
 METRICS = ("euclidean", "cosine")
 # The side of a tile of distances: 8 MiB for a CPU's cache, and 512 MiB to keep a GPU busy.
@@ -37,30 +36,10 @@ class Points(NamedTuple):
     """Features in float64, in which `|a|^2 + |b|^2 - 2 a.b` keeps the digits of near pairs."""
 
     values: Features
-    square: (
-        Tensor  # The squared norms. Infinite for zeros under the cosine: they have no direction.
-    )
+    square: Tensor  # The squared norms. Under the cosine, a row of zeros has an infinite one.
 
     def blocks(self, size: int) -> Iterator["Points"]:
-        values = self.values
-        if isinstance(values, Tensor):
-            yield from map(Points, values.split(size), self.square.split(size))
-            return
-        ptr, col, _ = values.pattern.by_row
-        bounds = torch.cat([ptr[:-1:size], ptr[-1:]]).tolist()
-        for block, square in enumerate(self.square.split(size)):
-            entries = slice(*bounds[block : block + 2])
-            rows = Compressed(ptr[block * size :][: size + 1] - entries.start, col[entries])
-            pattern = Pattern((len(square), values.shape[1]), rows)
-            yield Points(SparseMatrix(pattern, values.values[entries]), square)
-
-    def columns(self) -> Tensor:
-        """The points as dense columns."""
-        if isinstance(self.values, Tensor):
-            return self.values.T
-        pattern = self.values.pattern
-        dense = self.square.new_zeros(pattern.shape[::-1])
-        return dense.index_put_((pattern.col, pattern.row), self.values.values)
+        return map(Points, self.values.split(size), self.square.split(size))
 
 
 class NeighborIndex:
@@ -116,7 +95,7 @@ class NeighborIndex:
             distance, found = self.tree.query(queries.values, range(1, k + 1), workers=workers)
             return Neighbors(torch.from_numpy(distance).square_(), torch.from_numpy(found))
         if self.clusters is not None:
-            square, ids = self.clusters.search(queries.columns().T, k)
+            square, ids = self.clusters.search(queries.values.to_dense(), k)
             square.masked_fill_(queries.square.isinf()[:, None], torch.inf)
         else:
             square, ids = self._compare_all(queries, k)
@@ -130,11 +109,10 @@ class NeighborIndex:
         step = min(side, 4 * side**2 // queries.values.shape[1] + 1)  # Queries become dense.
         distance = queries.square.new_full((len(queries.square), k), torch.inf)
         ids, tiles = torch.full_like(distance, -1, dtype=torch.int64), [*self.points.blocks(side)]
-        keep_nearest = backend(distance).keep_nearest
         for block, *best in zip(
             queries.blocks(step), distance.split(step), ids.split(step), strict=True
         ):
-            columns = (-2 * block.columns()).contiguous()
+            columns = (-2 * block.values.to_dense().T).contiguous()
             for number, (values, square) in enumerate(tiles):
                 keep_nearest((values @ columns).add_(square[:, None]), number * side, *best)
         return distance, ids

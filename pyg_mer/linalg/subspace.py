@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.sparse.dense_products import full_product, inner_products
+from pyg_mer.linalg.dense import full_product, inner_products
 
 # A column that keeps less than this share of its length outside the columns before it costs
 # Cholesky's method too many digits.

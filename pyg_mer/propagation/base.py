@@ -10,7 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from pyg_mer.checks import check_count, check_is_tensor, check_positive
+from pyg_mer.checks import as_count, check_is_tensor, check_positive
 from pyg_mer.propagation.result import PropagationResult
 from pyg_mer.propagation.solver import Stopping
 
@@ -27,7 +27,7 @@ class Propagation(torch.nn.Module):
         check_positive("tol", tol)
         if tol >= 1:
             raise ValueError(f"'tol' is relative, so it must be below 1, but is {tol!r}.")
-        check_count("max_iter", max_iter)
+        max_iter = as_count("max_iter", max_iter)
         self.tol = tol
         self.max_iter = max_iter
 

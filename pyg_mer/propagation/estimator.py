@@ -20,7 +20,7 @@ from sklearn.utils.validation import (
 )
 
 from pyg_mer.checks import check_choice
-from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, check_knn_arguments
+from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, read_knn_arguments
 from pyg_mer.graph.known_distances import check_zeros_are_distances, without_rounding
 from pyg_mer.graph.neighbors import METRICS
 from pyg_mer.inputs import as_tensor
@@ -28,6 +28,7 @@ from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
 from pyg_mer.propagation.new_points import NewPoints
 from pyg_mer.propagation.targets import as_column, encode, is_unlabelled
 from pyg_mer.sparse import Features, SparseMatrix, read_features
+from pyg_mer.stored_matrix import checked_copy
 
 
 class _NotConverged(ConvergenceWarning, RuntimeWarning):
@@ -111,7 +112,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
         check_choice("metric", self.metric, (*METRICS, "precomputed"))
-        check_knn_arguments(self.n_neighbors, self.bandwidth, self.approximate, "n_neighbors")
+        k = read_knn_arguments(self.n_neighbors, self.bandwidth, self.approximate, "n_neighbors")
         model = ImbalancedLabelPropagation(
             self.gamma,
             decay=self.decay,
@@ -120,7 +121,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
             max_iter=self.max_iter,
         )
         model.convergence_warning = _NotConverged
-        samples = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
+        samples = self._validated(X, reset=True)
         classes, ids = encode(y)
         check_consistent_length(samples, ids)
         if self._is_pairwise() and samples.shape[0] != samples.shape[1]:
@@ -131,7 +132,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
 
         self._device, self._pairwise = torch.device(self.device), self._is_pairwise()
         of_distances = self.affinity == "knn" and self.metric == "precomputed"
-        self._kept_distances = (self.n_neighbors + 1) * of_distances
+        self._kept_distances = (k + 1) * of_distances
         self._repeated = np.zeros(samples.shape[0], dtype=bool)
         if of_distances:
             samples = without_rounding(samples)
@@ -145,7 +146,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
             assert isinstance(x, SparseMatrix)
             edge_index, edge_weight = torch.stack([x.pattern.row, x.pattern.col]), x.values
         else:
-            settings = self.n_neighbors, self.metric, self.bandwidth, self.approximate
+            settings = k, self.metric, self.bandwidth, self.approximate
             self._graph = NeighborGraph(x, *settings, k_name="n_neighbors")
             edge_index, edge_weight = self._graph.edge_index, self._graph.edge_weight
         labels = torch.tensor(ids, device=self._device)
@@ -209,10 +210,14 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _new_points(self, X: ArrayLike) -> NewPoints:
         check_is_fitted(self, "classes_")
-        x = self._read(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+        x = self._read(self._validated(X, reset=False))
         affinity = x if self._graph is None else self._graph.affinity(x)
         assert isinstance(affinity, SparseMatrix)
         return NewPoints(self._result, affinity)
+
+    def _validated(self, X: ArrayLike, reset: bool) -> Any:
+        X = checked_copy("X", X) if scipy.sparse.issparse(X) else X
+        return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
 
     def _read(self, samples: Any) -> Features:
         """Samples in the form of those of `fit`."""

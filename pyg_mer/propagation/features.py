@@ -6,11 +6,14 @@ from torch.nn.functional import pad
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.embedding import LowRankEmbedding
+from pyg_mer.embedding.graph import on_adjacency
+from pyg_mer.graph.smoothing import random_walk
 from pyg_mer.inputs import Adjacency, check_dense_features, device_of, is_matrix
+from pyg_mer.linalg.dense import inner_products
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.contrast import ABSENT
 from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
 from pyg_mer.propagation.problem import Problem
-from pyg_mer.propagation.shares import softmax
 from pyg_mer.sparse import inverse_power
 
 # The weights of the logits' terms. The graph's are for two labels a class, and fall with more.
@@ -34,8 +37,7 @@ def embed(x: Adjacency, problem: Problem) -> Tensor:
         )
     unit = graph.mean_edge_weight().expand_as(graph.degree).flatten()
     adjacency = graph.adjacency.scaled(rows=unit.reciprocal())
-    edges = torch.stack([adjacency.pattern.row, adjacency.pattern.col]), adjacency.values
-    embedding = LowRankEmbedding().fit(x, *edges)(x, *edges)
+    embedding = LowRankEmbedding()._fit_and_embed(on_adjacency(x, adjacency), None)
     embedding = pad(embedding.to(labels.rows.dtype), (0, 1))
     embedding -= embedding.mean(0)
     embedding *= inverse_power(embedding.norm(dim=1).square().mean(), 0.5)
@@ -47,7 +49,7 @@ class Ridge:
     """Regression on fixed rows, for any targets `[rows, tasks, classes]`."""
 
     def __init__(self, rows: Tensor, penalty: float) -> None:
-        gram = (rows.T @ rows).double()
+        gram = inner_products(rows, rows)
         gram.diagonal().add_(penalty)
         self.rows, self.factor = rows, torch.linalg.cholesky(gram)
 
@@ -67,7 +69,11 @@ class Ridge:
 
 def feature_logits(embedding: Tensor, balanced: bool, problem: Problem, graph: Tensor) -> Tensor:
     """Logits from the embedding and from `graph`, the probabilities of the graph alone."""
-    labels, walk, shares = problem.labels, problem.graph.walk(), overall_shares(problem, balanced)
+    labels, walk, shares = (
+        problem.labels,
+        random_walk(problem.graph.adjacency),
+        overall_shares(problem, balanced),
+    )
     # Halfway between counting each label and each class the same.
     targets = labels.rows * inverse_power(labels.rows.sum(0), 0.5)
     known = embedding[labels.nodes]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_consistent_length
 
-from pyg_mer.checks import check_count
+from pyg_mer.checks import as_count
 from pyg_mer.propagation.targets import encode
 
 
@@ -27,7 +27,7 @@ class LabelledKFold(BaseCrossValidator):
     """
 
     def __init__(self, n_splits: int = 5) -> None:
-        check_count("n_splits", n_splits, minimum=2)
+        n_splits = as_count("n_splits", n_splits, minimum=2)
         self.n_splits = n_splits
 
     def get_n_splits(self, X: object = None, y: object = None, groups: object = None) -> int:

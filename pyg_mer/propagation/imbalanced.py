@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.inputs import Adjacency, as_tensor
+from pyg_mer.inputs import Adjacency, as_dense, as_tensor
 from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.features import embed, feature_logits
 from pyg_mer.propagation.fixed import Fixed, fit_fixed
 from pyg_mer.propagation.labels import Form
@@ -19,7 +20,6 @@ from pyg_mer.propagation.prior import count_classes, prior_logits, read_prior
 from pyg_mer.propagation.probabilities import class_probabilities
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
-from pyg_mer.propagation.shares import softmax
 from pyg_mer.propagation.steady import Steady, fit_steady
 from pyg_mer.propagation.support import Support
 
@@ -194,7 +194,7 @@ class ImbalancedLabelPropagation(Propagation):
         """Takes the arguments of `forward`, and also returns scores, ranking and convergence."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
-        y, x, prior = as_tensor("y", y), as_tensor("x", x), as_tensor("prior", prior)
+        y, x, prior = as_dense("y", y), as_tensor("x", x), as_dense("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_mer.checks import check_count, check_is_tensor
+from pyg_mer.checks import as_count, check_is_tensor
 from pyg_mer.limits import check_fits_memory
 
 # A result holds scores and probabilities, and a caller soon makes a third matrix of that size.
@@ -81,14 +81,14 @@ def read_labels(
     multilabel = form == "tags"
     num_nodes, ids = count_rows(y), holds_ids(y, form)
     if num_classes is not None:
-        check_count("num_classes", num_classes)
+        num_classes = as_count("num_classes", num_classes)
     if multilabel and y.dim() == 1:
         raise ValueError(
             "With multilabel=True, 'y' needs a column for each tag, but has shape "
             f"{list(y.shape)}. Pass y[:, None] for one tag, or leave 'multilabel' out for classes."
         )
     nodes = _masked_nodes(mask, num_nodes, y.device)
-    given = y.to_dense()[nodes]
+    given = y[nodes]
     if ids:
         given = _class_ids(given.flatten())
         known = given >= 0
@@ -106,7 +106,7 @@ def read_labels(
         )
 
     needed = int(given.max()) + 1 if ids else y.size(1)
-    num_classes = needed if num_classes is None else int(num_classes)
+    num_classes = needed if num_classes is None else num_classes
     if num_classes < needed or (multilabel and num_classes > needed):
         raise ValueError(
             f"'num_classes' is {num_classes}, but 'y' has {needed} classes. Make them agree, and "
@@ -137,7 +137,6 @@ def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> 
     if mask is None:
         return torch.arange(num_nodes, device=device)
     check_is_tensor("mask", mask)
-    mask = mask.to_dense()
     if mask.dim() == 0 or mask.numel() != len(mask):
         raise ValueError(
             f"'mask' must have one dimension, but has shape {list(mask.shape)}. "

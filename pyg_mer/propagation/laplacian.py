@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.inputs import Adjacency, as_tensor
+from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
@@ -106,7 +106,7 @@ class LaplacianLabelPropagation(Propagation):
             if name == "class_mass":
                 check_choice(name, value, (True, False))
             elif name == "absorption" and isinstance(value, Tensor | np.ndarray):
-                parameters[name] = rates = as_tensor(name, value)
+                parameters[name] = rates = as_dense(name, value)
                 for extreme in torch.aminmax(rates.detach()):
                     check_positive(name, extreme.item())
             else:
@@ -139,7 +139,7 @@ class LaplacianLabelPropagation(Propagation):
         num_classes: int | None = None,
     ) -> PropagationResult:
         """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
-        y = as_tensor("y", y)
+        y = as_dense("y", y)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
             return self._checked(self._solve(problem))

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_is_tensor, check_same_device
+from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.reliability import reliability
-from pyg_mer.propagation.shares import softmax
 
 # The weights of the logits' terms. The graph's is for two labels a class, and falls with more.
 OWN, VOTES, HINTS, GRAPH = 0.5, 3.0, 3.0, 4.0
@@ -38,7 +39,7 @@ def read_prior(prior: Tensor, labels: Labels) -> Tensor:
             f"'prior' has {len(prior)} rows but 'y' has {labels.num_nodes}. Predict every node, "
             "the labelled ones too."
         )
-    prior = prior.to_dense().to(labels.rows.dtype)
+    prior = prior.to(labels.rows.dtype)
     valid = ((prior >= 0) & (prior <= 1)).all()
     if not (valid if labels.multilabel else valid & ((prior.sum(1) - 1).abs() < 0.02).all()):
         needs = "lie between 0 and 1" if labels.multilabel else "form rows that sum to 1"
@@ -51,7 +52,11 @@ def read_prior(prior: Tensor, labels: Labels) -> Tensor:
 
 def prior_logits(prior: Tensor, balanced: bool, problem: Problem, graph: Tensor) -> Tensor:
     """Logits from the prior and from `graph`, the probabilities of the graph alone."""
-    labels, walk, shares = problem.labels, problem.graph.walk(), overall_shares(problem, balanced)
+    labels, walk, shares = (
+        problem.labels,
+        random_walk(problem.graph.adjacency),
+        overall_shares(problem, balanced),
+    )
     # A model's confidence, and its leaning to classes with many labels, are not taken on trust.
     given = standardised((prior + 1e-4).log_())
     own = standardised(given - given.mean(0) * shares.randomness * (shares.target > 0))

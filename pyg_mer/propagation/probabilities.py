@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.parts import Spread
 from pyg_mer.propagation.potential import Potential
-from pyg_mer.propagation.shares import softmax
 from pyg_mer.sparse import inverse_power
 
 # Of the mean. A node that receives less has heard more of the solver's error than of the labels.

@@ -1,16 +1,17 @@
 """A graph and its labels, checked and in the form that every method solves."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import as_graph, as_tensor, read_edges
+from pyg_mer.inputs import as_dense, read_edges
+from pyg_mer.kernels import precision
 from pyg_mer.propagation.labels import Form, Labels, count_rows, holds_ids, read_labels
 from pyg_mer.propagation.parts import Parts
-from pyg_mer.sparse import SparseMatrix, precision
+from pyg_mer.sparse import SparseMatrix
 
 
 class RescaledGraph(NamedTuple):
@@ -38,10 +39,6 @@ class RescaledGraph(NamedTuple):
         mean = (unit * self.volume).sum() / len(self.adjacency.values)
         return self.components.spread((mean / unit).where(unit > 0, 1).to(self.unit.dtype))
 
-    def walk(self) -> SparseMatrix:
-        """`D^-1 A`, which averages over each node's neighbours."""
-        return self.adjacency.scaled(rows=self.degree.flatten().reciprocal())
-
 
 class Problem(NamedTuple):
     graph: RescaledGraph
@@ -58,19 +55,19 @@ class Problem(NamedTuple):
 
 def read_problem(
     y: Tensor,
-    edge_index: object,
+    edge_index: Any,
     mask: object,
-    edge_weight: object,
+    edge_weight: Any,
     num_classes: int | None,
     form: Form = "used",
 ) -> Problem:
-    edges = read_edges(*as_graph(edge_index, edge_weight), count_rows(y))
+    edges = read_edges(edge_index, edge_weight, count_rows(y))
     check_same_device("y", y.device, "edge_index", edges.edge_index.device)
     if edges.edge_weight is not None:
         dtype = precision(edges.edge_weight.dtype)
     else:
         dtype = torch.float32 if holds_ids(y, form) else precision(y.dtype)
-    labels = read_labels(y, as_tensor("mask", mask), num_classes, dtype, form)
+    labels = read_labels(y, as_dense("mask", mask), num_classes, dtype, form)
     return _pose(_rescale(undirected_adjacency(edges, dtype)), labels)
 
 

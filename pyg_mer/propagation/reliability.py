@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.labels import Labels
-from pyg_mer.propagation.shares import softmax
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 SHARPNESS = 8.0

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.propagation.classes import normalised_sums, softmax
 from pyg_mer.propagation.parts import Parts
-from pyg_mer.sparse.backends import backend
 
 STEPS = 4
 # A class is known only if it has a label, so its first one overstates it, and counts for less.
@@ -45,7 +45,7 @@ class Shares(NamedTuple):
         Given `offsets` are a start that saves half of the steps. With a `sharpness` above 1, the
         mean is nearer to the share of the predictions.
         """
-        weights, primitives = softmax(sharpness * logits), backend(logits)
+        weights = softmax(sharpness * logits)
         firmness = ((self.labels_a_class * self.unevenness).sqrt() * self.randomness).double()
         goal = self.target * self.parts.sizes[:, None, None]
         power, absent = firmness / (1 + firmness), goal == 0
@@ -54,7 +54,7 @@ class Shares(NamedTuple):
             torch.ones_like(goal) if offsets is None else (sharpness * offsets.double()).exp_()
         )
         for _ in range(2 * STEPS if offsets is None else STEPS):
-            sizes = primitives.normalised_sums(weights, factors, self.parts.index)
+            sizes = normalised_sums(weights, factors, self.parts.index)
             factors = factors.mul_(goal).div_(sizes.clamp_(min=1e-6)).pow_(power)
             factors.masked_fill_(absent, 1).clamp_(1e-30, 1e30)
         return factors.log_().div_(sharpness).to(logits.dtype)
@@ -62,8 +62,3 @@ class Shares(NamedTuple):
     def shifted(self, logits: Tensor) -> Tensor:
         """Adds the fitted offsets in place."""
         return logits.add_(self.parts.spread(self.fit(logits)))
-
-
-def softmax(logits: Tensor) -> Tensor:
-    """Over the classes."""
-    return backend(logits).class_softmax(logits)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.contrast import ABSENT, centred, direction, typical_size
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.parts import Spread
 from pyg_mer.propagation.potential import Potential
-from pyg_mer.propagation.shares import Shares, softmax
+from pyg_mer.propagation.shares import Shares
 from pyg_mer.propagation.support import Support
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
@@ -49,7 +51,7 @@ class Steady(NamedTuple):
 def fit_steady(potential: Potential) -> tuple[Steady, Tensor]:
     """Also returns the logits of the graph's nodes."""
     graph, labels, counts = potential.problem
-    parts, walk = graph.components, graph.walk()
+    parts, walk = graph.components, random_walk(graph.adjacency)
     relative = _relative(potential, potential.values, parts.spread)
     contrast, size = centred(relative, parts.spread(counts > 0))
     # If most nodes tie, the typical size is rounding error, which must not become confidence.

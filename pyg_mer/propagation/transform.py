@@ -7,7 +7,7 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from pyg_mer.checks import check_choice
-from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, check_knn_arguments, knn_affinity
+from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, knn_affinity, read_knn_arguments
 from pyg_mer.graph.neighbors import METRICS
 
 
@@ -42,8 +42,7 @@ class KNNAffinity(BaseTransform):
         attr: str = "x",
     ) -> None:
         check_choice("metric", metric, METRICS)
-        check_knn_arguments(k, bandwidth, approximate)
-        self.k = k
+        self.k = read_knn_arguments(k, bandwidth, approximate)
         self.metric = metric
         self.bandwidth = bandwidth
         self.approximate = approximate

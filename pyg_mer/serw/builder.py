@@ -1,23 +1,24 @@
 """The one way from a graph to its weight matrices: sort it, weigh it, and remember both."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyg_mer import inputs
-from pyg_mer.graph.messages import Loops, message_pattern, new_pattern
-from pyg_mer.limits import check_fits_memory
-from pyg_mer.serw.arguments import GivenGraph, Sides, check_heads
+from pyg_mer.compat import is_compiling, is_exporting, is_leaving_torch, trainable
+from pyg_mer.inputs import Adjacency
+from pyg_mer.kernels import use_kernel
+from pyg_mer.kernels.primitive import choice
+from pyg_mer.limits import FITS_ANYWHERE, check_fits_memory
+from pyg_mer.nn.edges import Loops
+from pyg_mer.nn.graph import empty_pattern, find_graph
+from pyg_mer.serw import stale
+from pyg_mer.serw.arguments import NodeSets, check_heads, read_weights, weight_dtype
 from pyg_mer.serw.options import Walks
-from pyg_mer.serw.walks import VARIANTS, WalkGraph, mean_weights
-from pyg_mer.sparse import Pattern, SparseMatrix, use_kernel
-from pyg_mer.sparse.backends import choice, needs_gradient
-from pyg_mer.sparse.cache import NO_CACHE, ContentCache
-from pyg_mer.sparse.unsorted import UnsortedMatrix, UnsortedPattern, is_exporting, is_leaving_torch
+from pyg_mer.serw.walks import VARIANTS, WalkGraph, adjacency_matrix
+from pyg_mer.sparse import Pattern, SparseMatrix
+from pyg_mer.sparse.cache import LayerCache
 
 WEIGHTS_AS_INPUTS = (
     "Pass the 'edge_index' and 'edge_serw' of serw_norm or SERWTransform as inputs. MERGCN takes "
@@ -25,131 +26,144 @@ WEIGHTS_AS_INPUTS = (
 )
 
 
-def check_walks_fit(
-    edge_index: Tensor, nodes: int, heads: int, looped: bool, dtype: torch.dtype
-) -> None:
-    edges = edge_index.size(1)
-    check_fits_memory(
-        (edges + nodes * looped) * (32 + heads * dtype.itemsize) + nodes * heads * 16,
-        edge_index.device,
-        f"'heads' is {heads} on a graph of {nodes} nodes and {edges} edges",
-        "Use fewer heads, or number the nodes consecutively.",
-    )
+class EdgeList(NamedTuple):
+    """Weights beside their edges, as PyG's `propagate` takes them."""
 
-
-def adjacency_matrix(pattern: Pattern, edge_weight: Tensor | None) -> SparseMatrix:
-    """In float64. An appended loop, which `edge_weight` lacks, weighs its node's mean."""
-    if edge_weight is None:
-        return SparseMatrix(pattern, torch.ones_like(pattern.col, dtype=torch.float64))
-    inputs.check_weights(edge_weight)
-    if not (num_loops := len(pattern.col) - len(edge_weight)):
-        return SparseMatrix(pattern, pattern.sort(edge_weight.double()))
-    weight = pattern.sort(pad(edge_weight.double(), (0, num_loops), value=-1))
-    means = mean_weights((pattern.row, pattern.col), weight.where(weight >= 0, 0), pattern.shape[0])
-    return SparseMatrix(pattern, weight.where(weight >= 0, means.index_select(0, pattern.col)))
+    edge_index: Tensor
+    values: Tensor
+    shape: tuple[int, int]
 
 
 def build_weights(
-    graph: GivenGraph, sides: Sides, walks: Walks, dtype: torch.dtype, cache: ContentCache
-) -> SparseMatrix:
-    """One matrix a head, with the targets as rows. `cache` keeps structure and weights apart."""
-    if graph.edge_serw is not None:
-        return _given(graph.edge_index, graph.edge_serw, sides, walks, dtype, cache)
+    edge_index: Adjacency,
+    edge_weight: Tensor | None,
+    edge_serw: Tensor | None,
+    nodes: NodeSets,
+    walks: Walks,
+    dtype: torch.dtype | None,
+    cache: LayerCache | None,
+) -> tuple[Any, int]:
+    """One matrix a head, with the targets as rows, and the number of edges before any new loops.
+
+    An exported program that is given `edge_serw` gets an `EdgeList`, and so needs no kernel.
+    """
+    precomputed = False
+    is_list = type(edge_index) is Tensor and edge_index.layout == torch.strided
+    if not is_list or edge_weight is not None or edge_serw is not None:
+        edge_weight, edge_serw, precomputed = read_weights(
+            edge_index, edge_weight, edge_serw, walks.flow
+        )
+    if precomputed:
+        return _given(edge_index, edge_serw, nodes, walks, dtype, cache)
     if not is_exporting():
-        return _derived(graph.edge_index, graph.edge_weight, sides, walks, dtype, cache)
+        derive = _derived_outside_compiler if is_compiling() else _derived
+        return derive(edge_index, edge_weight, nodes, walks, dtype, cache)
     if is_leaving_torch():
         raise ValueError(
             "ONNX and torch.jit.trace cannot derive walk weights, and would fix the graph. "
             + WEIGHTS_AS_INPUTS
         )
-    options = (list(map(int, walks.lengths)), *walks[1:], dtype, choice.kernel, cache.handle)
-    *structure, values = _derive_when_run(graph.edge_index, graph.edge_weight, *sides, *options)
-    return SparseMatrix(Pattern.from_tensors(sides.shape, structure), values)
-
-
-def _kept(build: Callable[..., SparseMatrix], cache: ContentCache) -> Callable[..., SparseMatrix]:
-    return build if cache is NO_CACHE else lambda *tensors: build(*tensors).for_training()
-
-
-def _check_order(given: SparseMatrix, variant: str) -> None:
-    """Refuses weights that are exactly this graph's own, but lie on other edges."""
-    heads = min(given.heads, 4)
-    graph = WalkGraph(adjacency_matrix(given.pattern, None), given.dtype)
-    ours, theirs = VARIANTS[variant](graph, range(heads)), given.values[:, :heads]
-    close = functools.partial(torch.allclose, rtol=1e-5, atol=0)
-    if close(ours, theirs) or not torch.allclose(ours.mean(0), theirs.mean(0), rtol=1e-3):
-        return
-    if close(ours.sort(0).values, theirs.sort(0).values):
-        raise ValueError(
-            "'edge_serw' holds this graph's weights on the wrong edges. Apply SERWTransform after "
-            "coalesce(), sort_edge_index and GCNNorm, which move the edges and not the weights, "
-            "and give it the layer's 'flow'."
-        )
+    index, edge_weight = inputs.unpack(edge_index, edge_weight)
+    options = list(map(int, walks.lengths)), *walks[1:], weight_dtype(dtype, edge_weight)
+    handle = (cache or LayerCache()).handle
+    *parts, values = _derive_when_run(
+        index, edge_weight, *nodes.shape, nodes.bipartite, *options, choice.kernel, handle
+    )
+    return SparseMatrix(Pattern.from_tensors(nodes.shape, parts), values), index.size(1)
 
 
 def _given(
-    edge_index: Tensor,
-    edge_serw: Tensor,
-    sides: Sides,
+    edge_index: Adjacency,
+    edge_serw: Any,
+    nodes: NodeSets,
     walks: Walks,
-    dtype: torch.dtype,
-    cache: ContentCache,
-) -> SparseMatrix:
-    heads = len(walks.lengths)
-    check_heads("edge_serw", edge_serw.size(1), heads)
+    dtype: torch.dtype | None,
+    cache: LayerCache | None,
+) -> tuple[SparseMatrix | EdgeList, int]:
+    heads, looped = len(walks.lengths), walks.add_self_loops and not nodes.bipartite
     if is_exporting():
-        target = int(walks.flow == "source_to_target")
-        unsorted: Any = UnsortedPattern(edge_index[target], edge_index[1 - target], sides.shape)
-        return UnsortedMatrix(unsorted, edge_serw[:, :heads].to(dtype))
-    loops = Loops.CHECK if sides.gain_loops(walks) else Loops.KEEP
-    pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
+        index = inputs.plain_index(edge_index)
+        check_heads("edge_serw", edge_serw.size(1), heads)
+        return EdgeList(index.long(), edge_serw.to(dtype), nodes.shape), index.size(1)
+    graph, values = find_graph(edge_index, nodes.shape, walks.flow, Loops.KEEP, cache)
+    edge_serw, pattern = edge_serw if values is None else values, graph.pattern
+    if edge_serw.dim() != 2 or edge_serw.size(1) < heads:
+        inputs.check_per_edge("edge_serw", edge_serw, pattern.col[None], dims=2)
+        check_heads("edge_serw", edge_serw.size(1), heads)
+    dtype = weight_dtype(dtype, edge_serw)
+    if looped and is_compiling() and values is None:
+        ptr = stale.with_checked_loops(inputs.plain_index(edge_index), pattern.by_row.ptr)
+        pattern = Pattern(pattern.shape, pattern.by_row._replace(ptr=ptr), pattern.by_col)
 
     def sort(edge_serw: Tensor) -> SparseMatrix:
-        values = pattern.sort(edge_serw[:, :heads]).to(dtype).contiguous()
-        if not torch.compiler.is_compiling():
-            inputs.check_finite("edge_serw", values)
-            # A pipeline that moves edges moves those of every graph, so one graph tells.
-            if loops == Loops.CHECK:
-                given = SparseMatrix(pattern, values.detach())
-                cache.once("order of weights", lambda: _check_order(given, walks.variant))
-        return SparseMatrix(pattern, values)
+        first = edge_serw if edge_serw.size(1) == heads else edge_serw[:, :heads]
+        learned = first.requires_grad
+        matrix = SparseMatrix(pattern, graph.sort(first).to(dtype), reused=not learned)
+        if is_compiling():
+            return matrix
+        inputs.check_finite("edge_serw", matrix.values)
+        if looped:
+            index = inputs.unpack(edge_index, None)[0]
+            stale.check_loops(index, pattern.by_row.ptr)
+            # A pipeline treats all its graphs alike, so the costly check need only pass once.
+            is_first = cache is None or "order" not in cache.passed
+            if is_first or not (learned or values is not None):
+                with torch.no_grad():
+                    stale.check_order(index, matrix, walks.variant, is_first)
+            if cache is not None:
+                cache.passed.add("order")
+        return matrix
 
-    if torch.compiler.is_compiling() or needs_gradient(edge_serw):
-        return sort(edge_serw)
-    return cache.get("weights", [edge_serw], (pattern, dtype, heads), _kept(sort, cache))
+    return graph.derive(("given", dtype, heads, looped), sort, edge_serw), graph.num_given_edges
 
 
-@torch.compiler.disable(reason="Pass 'edge_serw' or a PreparedGraph to compile a full graph.")
-def _derived(
-    edge_index: Tensor,
-    edge_weight: Tensor | None,
-    sides: Sides,
-    walks: Walks,
-    dtype: torch.dtype,
-    cache: ContentCache,
-) -> SparseMatrix:
-    heads, looped = len(walks.lengths), sides.gain_loops(walks)
-    check_walks_fit(edge_index, max(sides.shape), heads, looped, dtype)
-    loops = Loops.APPEND if looped else Loops.KEEP
-    pattern = message_pattern(edge_index, sides.shape, walks.flow, loops, cache)
-
-    def derive(edge_weight: Tensor | None = None) -> SparseMatrix:
-        adjacency = adjacency_matrix(pattern, edge_weight)
-        if sides.bipartite:  # Walks alternate between the sides.
-            adjacency = adjacency.on_both_sides()
-        graph = WalkGraph(adjacency, dtype, dead_ends=not looped or edge_weight is not None)
-        values = VARIANTS[walks.variant](graph, walks.lengths)
-        return SparseMatrix(
-            pattern, values[: len(pattern.col)].clone() if sides.bipartite else values
+def check_walks_fit(nodes: int, entries: int, heads: int, dtype: torch.dtype, device: Any) -> None:
+    if (size := entries * (32 + heads * dtype.itemsize) + nodes * heads * 16) > FITS_ANYWHERE:
+        cause = f"'heads' is {heads} on a graph of {nodes} nodes and {entries} edges"
+        check_fits_memory(
+            size, device, cause, "Use fewer heads, or number the nodes consecutively."
         )
 
-    if needs_gradient(edge_weight):
-        return derive(edge_weight)
+
+def _derived(
+    edge_index: Adjacency,
+    edge_weight: Tensor | None,
+    nodes: NodeSets,
+    walks: Walks,
+    dtype: torch.dtype | None,
+    cache: LayerCache | None,
+) -> tuple[SparseMatrix, int]:
+    heads, looped = len(walks.lengths), walks.add_self_loops and not nodes.bipartite
+    loops = Loops.APPEND if looped else Loops.KEEP
+    graph, values = find_graph(edge_index, nodes.shape, walks.flow, loops, cache)
+    edge_weight, pattern = edge_weight if values is None else values, graph.pattern
+    dtype = dtype or weight_dtype(None, edge_weight)
+
+    def derive(edge_weight: Tensor | None = None) -> SparseMatrix:
+        entries = pattern.by_row.other
+        check_walks_fit(max(nodes.shape), entries.size(0), heads, dtype, entries.device)
+        adjacency = adjacency_matrix(pattern, edge_weight)
+        if nodes.bipartite:  # Walks alternate between the sides.
+            adjacency = adjacency.on_both_sides()
+        walked = WalkGraph(adjacency, dtype, dead_ends=not looped or edge_weight is not None)
+        weights = VARIANTS[walks.variant](walked, walks.lengths)
+        weights = weights[: entries.size(0)].clone() if nodes.bipartite else weights
+        return SparseMatrix(pattern, weights, reused=not weights.requires_grad)
+
     tensors = [] if edge_weight is None else [edge_weight]
-    options = (pattern, dtype, walks.variant, sides.bipartite)
     # A layer's lengths count up from 0, so the weights of one with more heads serve it too.
-    found = cache.get("weights", tensors, options, _kept(derive, cache), lambda m: m.heads >= heads)
-    return found.first_heads(heads)
+    widest: list[SparseMatrix] = graph.derive(
+        ("walks", dtype, walks.variant, nodes.bipartite), lambda *given: [derive(*given)], *tensors
+    )
+    if widest[0].heads < heads:
+        with trainable():
+            widest[0] = derive(*(each.detach() for each in tensors))
+    return widest[0].first_heads(heads), graph.num_given_edges
+
+
+_derived_outside_compiler = torch.compiler.disable(
+    _derived, reason="Pass 'edge_serw' or a PreparedGraph to compile a full graph."
+)
 
 
 @torch.library.custom_op(
@@ -161,16 +175,16 @@ def _derive_when_run(
     dtype: torch.dtype, kernel: str, cache: Tensor,
 ) -> list[Tensor]:  # fmt: skip
     """An exported program derives the weights of whichever graph it is given."""
-    sides, walks = Sides(targets, sources, bipartite), Walks(lengths, variant, add_self_loops, flow)
+    nodes = NodeSets((targets, sources), bipartite)
+    walks, kept = Walks(lengths, variant, add_self_loops, flow), LayerCache.from_handle(cache)
     with use_kernel(kernel), torch.no_grad():
-        kept = ContentCache.from_handle(cache)
-        matrix = _derived(edge_index, edge_weight, sides, walks, dtype, kept)
+        matrix, _ = _derived(edge_index, edge_weight, nodes, walks, dtype, kept)
         return [*matrix.pattern.copied_tensors(), matrix.values.clone()]
 
 
 @_derive_when_run.register_fake
 def _(edge_index: Tensor, _weight: Tensor | None, *options: Any) -> list[Tensor]:
-    sides, walks, dtype = Sides(*options[:3]), Walks(*options[3:7]), options[7]
-    loops = Loops.APPEND if sides.gain_loops(walks) else Loops.KEEP
-    structure = new_pattern(edge_index, *sides.shape, walks.flow, loops)
-    return [*structure, edge_index.new_empty(structure[1].size(0), len(walks.lengths), dtype=dtype)]
+    (targets, sources, bipartite), walks, dtype = options[:3], Walks(*options[3:7]), options[7]
+    loops = Loops.APPEND if walks.add_self_loops and not bipartite else Loops.KEEP
+    parts = empty_pattern(edge_index, targets, sources, walks.flow, loops)
+    return [*parts, edge_index.new_empty(parts[1].size(0), len(walks.lengths), dtype=dtype)]

@@ -1,28 +1,32 @@
 """The multi-head graph convolution."""
 
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
-from pyg_mer import pyg
-from pyg_mer.checks import check_choice, check_count, check_probability
-from pyg_mer.graph.messages import edge_list, pair_shape
-from pyg_mer.inputs import Adjacency, is_matrix, matrix_shape
-from pyg_mer.limits import MAX_STEPS, check_layer_fits
+from pyg_mer import compat
+from pyg_mer.checks import as_count, check_probability
+from pyg_mer.inputs import Adjacency
+from pyg_mer.kernels import use_kernel
+from pyg_mer.limits import MAX_STEPS, read_layer_sizes
+from pyg_mer.nn.base import FusedLayer
+from pyg_mer.nn.dropout import dropout
+from pyg_mer.nn.graph import edge_list
+from pyg_mer.nn.linear import mean_of_heads, project, residual_and_bias
+from pyg_mer.serw.arguments import NodeSets
+from pyg_mer.serw.builder import EdgeList
 from pyg_mer.serw.options import Walks, check_walk
 from pyg_mer.serw.prepared import PreparedGraph, prepare
-from pyg_mer.sparse import Features, SparseMatrix, use_kernel
-from pyg_mer.sparse.backends import KERNELS
-from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.dropout import dropout
-from pyg_mer.sparse.features import as_features
-from pyg_mer.sparse.projection import Projection, mean_of_heads, residual_and_bias
+from pyg_mer.sparse import SparseMatrix
+
+Weights: TypeAlias = SparseMatrix | EdgeList
 
 
-class SERWConv(pyg.PlainPropagation, MessagePassing):
+class SERWConv(FusedLayer):
     """Multi-head graph convolution with fixed weights from random walks (Deng 2021, chapter 4).
 
     `out[i] = concat over heads t of (sum over edges (j, i) of W_t[i, j] * Theta_t x[j])`, where
@@ -75,14 +79,12 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
                 f"SERWConv learns no attention, so takes no '{name}'. pyg_mer.GATConv does."
             )
         kwargs.setdefault("aggr", "add")
-        super().__init__(node_dim=-3, **kwargs)
-        widths = in_channels if isinstance(in_channels, (tuple, list)) else (in_channels,) * 2
-        check_layer_fits(in_channels, out_channels, heads)
-        check_count("hops", hops, maximum=MAX_STEPS)
+        super().__init__(node_dim=-3, kernel=kernel, **kwargs)
+        in_channels, out_channels, heads = read_layer_sizes(in_channels, out_channels, heads)
+        widths = in_channels if isinstance(in_channels, tuple) else (in_channels,) * 2
         check_probability("dropout", dropout)
         check_probability("feature_dropout", feature_dropout)
         check_walk(variant, self.flow)
-        check_choice("kernel", kernel, KERNELS)
 
         self.in_channels = in_channels
         self.out_channels = out_channels
@@ -94,18 +96,13 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
         self.self_loops = add_self_loops
         self.residual = residual
         self.feature_dropout = feature_dropout
-        self.hops = hops
-        self.kernel = kernel
-        # The product sums plain messages: any other message or aggregation needs `propagate`.
-        self.fuse = self.aggr in ("add", "sum") and not pyg.overrides(
-            self, SERWConv, "message", "aggregate", "update"
-        )
+        self.hops = as_count("hops", hops, maximum=MAX_STEPS)
 
         total = heads * out_channels if concat else out_channels
-        self.lin = Projection(widths[0], heads * out_channels)
-        self.res = Projection(widths[1], total) if residual else None
+        projection = partial(Linear, bias=False, weight_initializer="glorot")
+        self.lin = projection(widths[0], heads * out_channels)
+        self.res = projection(widths[1], total) if residual else None
         self.bias = torch.nn.Parameter(torch.empty(total)) if bias else None
-        self._cache = ContentCache()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -142,19 +139,39 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
             `[..., N, heads * out_channels]`, or `[..., N, out_channels]` if `concat` is False.
         """
         with use_kernel(self.kernel):
-            source, target, num_targets = self._read_sides(x, edge_index, size)
-            walks = Walks(range(self.heads), self.variant, self.self_loops, self.flow)
-            graph = prepare(
-                source, num_targets, edge_index, edge_weight, edge_serw, walks, self._cache
+            # As in PyG, pairs follow the rows of `edge_index`, whichever way messages flow.
+            given = edge_index.matrix if isinstance(edge_index, PreparedGraph) else edge_index
+            source, target, shape = self._read_sides(
+                x, given, size, self.flow != "source_to_target"
             )
+            if target is not source and self.hops > 1:
+                raise ValueError(
+                    f"A bipartite graph has one hop, but 'hops' is {self.hops}. Use 1."
+                )
+            nodes = NodeSets(shape, target is not source)
+            walks = Walks(range(self.heads), self.variant, self.self_loops, self.flow)
+            graph = prepare(source, nodes, edge_index, edge_weight, edge_serw, walks, self._cache)
             if self.explain:
-                pyg.check_edge_mask(self, graph.num_given_edges)
-            matrix = dropout(graph.matrix.first_heads(self.heads), self.dropout, self.training)
-            projected = dropout(self.lin(source), self.feature_dropout, self.training)
-            out = self._convolve(matrix, projected, residual_and_bias(self.res, target, self.bias))
-        return (out, self._edge_list(matrix)) if return_attention_weights else out
+                compat.check_edge_mask(self, graph.num_given_edges)
+            weights, projected = (
+                self._own_heads(graph.matrix),
+                project(self.lin, source, self._cache),
+            )
+            if self.training and self.feature_dropout:
+                projected = dropout(projected, self.feature_dropout, True)
+            offset = residual_and_bias(self.res, target, self.bias, self._cache)
+            out = self._convolve(weights, projected, offset)
+        return (out, self._edge_list(weights)[:2]) if return_attention_weights else out
 
-    def _convolve(self, matrix: SparseMatrix, x: Tensor, offset: Tensor | None) -> Tensor:
+    def _own_heads(self, weights: Weights) -> Weights:
+        """The weights of this layer's heads, after dropout."""
+        if isinstance(weights, EdgeList):
+            values = dropout(weights.values[:, : self.heads], self.dropout, self.training)
+            return EdgeList(weights.edge_index, values, weights.shape)
+        weights = weights.first_heads(self.heads)
+        return dropout(weights, self.dropout, True) if self.training and self.dropout else weights
+
+    def _convolve(self, matrix: Weights, x: Tensor, offset: Tensor | None) -> Tensor:
         """From `[..., N, heads * channels]` to the output."""
         averages = not self.concat and self.heads > 1
         if self.hops == 1 and not averages:
@@ -169,66 +186,44 @@ class SERWConv(pyg.PlainPropagation, MessagePassing):
             return out / self.hops
         return offset.add(out, alpha=1 / self.hops)
 
-    def _read_sides(
-        self, x: Any, graph: Adjacency | PreparedGraph, size: tuple[int, int] | None
-    ) -> tuple[Features, Features | None, int | None]:
-        """The features of sources and of targets, and the number of targets if they differ."""
-        first, second = x if isinstance(x, (tuple, list)) else (x, x)
-        # As in PyG, pairs follow the rows of `edge_index`, whichever way messages flow.
-        side = 0 if self.flow == "source_to_target" else 1
-        raw_source, raw_target = (first, second)[side], (first, second)[1 - side]
-        source = as_features(raw_source, self._cache)
-        target: Features | None = source
-        if raw_target is None:
-            target = None
-            if size is None and (isinstance(graph, PreparedGraph) or is_matrix(graph)):
-                rows, cols = matrix_shape(
-                    graph.matrix if isinstance(graph, PreparedGraph) else graph
-                )
-                size = (cols, rows) if side == 0 else (rows, cols)
-        elif raw_target is not raw_source:
-            target = as_features(raw_target, self._cache)
-
-        counts = source.shape[-2], None if target is None else target.shape[-2]
-        num_targets = pair_shape((counts[side], counts[1 - side]), size, self.flow)[0]
-        if target is source:
-            return source, target, None
-        if self.hops > 1:
-            raise ValueError(f"A bipartite graph has one hop, but 'hops' is {self.hops}. Use 1.")
-        return source, target, num_targets
-
-    def _spread(self, matrix: SparseMatrix, x: Tensor, add: Tensor | None) -> Tensor:
+    def _spread(self, matrix: Weights, x: Tensor, add: Tensor | None) -> Tensor:
         """One hop on `[..., N, heads * channels]`, plus `add`."""
-        fused = self.fuse and not self.explain and not pyg.has_message_hooks(self)
-        watched = pyg.has_fused_hooks(self) or (
-            type(self).message_and_aggregate is not SERWConv.message_and_aggregate
-        )
-        if fused and not watched and x.dim() == 2:
-            return matrix.multiply(x, add)
-        x = x.unflatten(-1, (self.heads, self.out_channels))
-        if fused:
-            out = pyg.run_fused(self, matrix, x=x)
+        if isinstance(matrix, SparseMatrix) and self.fuse and self._fuses():
+            stock = (
+                type(self).message_and_aggregate is _FUSED_STEP
+                and "message_and_aggregate" not in self.__dict__
+            )
+            if stock and x.dim() == 2 and not compat.has_fused_hooks(self):
+                return matrix.multiply(x, add)
+            out = compat.run_fused(self, matrix, x=x.unflatten(-1, (self.heads, self.out_channels)))
         else:
-            edge_index, edge_serw = self._edge_list(matrix)
-            size = matrix.shape[::-1] if self.flow == "source_to_target" else matrix.shape
+            edge_index, edge_serw, shape = self._edge_list(matrix)
+            size = shape[::-1] if self.flow == "source_to_target" else shape
+            x = x.unflatten(-1, (self.heads, self.out_channels))
             out = self.propagate(edge_index, x=x, edge_serw=edge_serw, size=size).to(x.dtype)
         return out.flatten(-2) if add is None else out.flatten(-2) + add
 
-    def _edge_list(self, matrix: SparseMatrix) -> tuple[Tensor, Tensor]:
+    def _edge_list(self, matrix: Weights) -> EdgeList:
         """The caller's edges in their order, then the appended loops, and their weights."""
-        return edge_list(matrix.pattern, self.flow), matrix.pattern.unsort(matrix.values).clone()
+        if isinstance(matrix, EdgeList):
+            return matrix
+        values = matrix.pattern.unsort(matrix.values).clone()
+        return EdgeList(edge_list(matrix.pattern, self.flow), values, matrix.shape)
 
     def message(self, x_j: Tensor, edge_serw: Tensor) -> Tensor:
         return edge_serw.unsqueeze(-1) * x_j
 
     def message_and_aggregate(self, adj_t: Any, x: Tensor) -> Tensor:
-        return (adj_t @ x.movedim((-3, -2), (0, 1))).movedim((0, 1), (-3, -2))
+        return adj_t.multiply(x.movedim((-3, -2), (0, 1))).movedim((0, 1), (-3, -2))
 
     def explain_message(self, inputs: Tensor, dim_size: int) -> Tensor:
         # PyG's version assumes that existing loops were moved to the end.
-        mask = pyg.edge_mask(self)
+        mask = compat.edge_mask(self)
         mask = torch.cat([mask, mask.new_ones(inputs.size(-3) - len(mask))])
         return inputs * mask[:, None, None]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
+
+
+_FUSED_STEP = SERWConv.message_and_aggregate

@@ -8,18 +8,20 @@ from torch import Tensor
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.sampler.base import SubgraphType
-from tqdm import tqdm
 
-from pyg_mer.checks import check_count, check_probability
+from pyg_mer.checks import as_count, check_probability
+from pyg_mer.compat import is_building_output_layer
 from pyg_mer.inputs import Adjacency
-from pyg_mer.limits import MAX_STEPS, check_fits_memory
-from pyg_mer.pyg import is_building_output_layer
+from pyg_mer.kernels import use_kernel
+from pyg_mer.limits import MAX_STEPS, check_fits_memory, read_layer_sizes
+from pyg_mer.nn.dropout import Dropout, InputDropout
+from pyg_mer.progress import progress_bar as make_progress_bar
+from pyg_mer.serw.arguments import NodeSets
 from pyg_mer.serw.conv import SERWConv
 from pyg_mer.serw.options import Walks
 from pyg_mer.serw.prepared import PreparedGraph, prepare
-from pyg_mer.sparse import Features, use_kernel
-from pyg_mer.sparse.cache import ContentCache
-from pyg_mer.sparse.dropout import Dropout, InputDropout
+from pyg_mer.sparse import Features
+from pyg_mer.sparse.cache import LayerCache
 
 
 class _Preparation(torch.nn.Module):
@@ -28,7 +30,7 @@ class _Preparation(torch.nn.Module):
     def __init__(self, walks: Walks, kernel: str) -> None:
         super().__init__()
         self.walks, self.kernel = walks, kernel
-        self._cache = ContentCache()
+        self._cache = LayerCache()
 
     def forward(
         self,
@@ -43,13 +45,13 @@ class _Preparation(torch.nn.Module):
                 "MERGCN takes no 'edge_attr'. Pass SERWTransform's weights by name, as "
                 "edge_serw=..., or use pyg_mer.GATConv for edge features."
             )
-        num_targets = None
-        if isinstance(x, tuple):
-            x, target = x if self.walks.flow == "source_to_target" else x[::-1]
-            num_targets = None if target is x else target.shape[-2]
+        source, target = x if isinstance(x, tuple) else (x, x)
+        if self.walks.flow != "source_to_target":
+            source, target = target, source
+        nodes = NodeSets((target.shape[-2], source.shape[-2]), target is not source)
         with use_kernel(self.kernel):
             return prepare(
-                x, num_targets, edge_index, edge_weight, edge_serw, self.walks, self._cache
+                source, nodes, edge_index, edge_weight, edge_serw, self.walks, self._cache
             )
 
 
@@ -102,10 +104,12 @@ class MERGCN(BasicGNN):
         act: str | Callable[[Tensor], Tensor] | None = "leaky_relu",
         **kwargs: Any,
     ) -> None:
-        check_count("hidden_channels", hidden_channels)
-        check_count("num_layers", num_layers, maximum=MAX_STEPS)
-        check_count("heads", heads)
-        check_count("output_heads", output_heads)
+        in_channels = read_layer_sizes(in_channels, 1, 1)[0]
+        out_channels = None if out_channels is None else as_count("out_channels", out_channels)
+        hidden_channels = as_count("hidden_channels", hidden_channels)
+        num_layers = as_count("num_layers", num_layers, maximum=MAX_STEPS)
+        heads = as_count("heads", heads)
+        output_heads = as_count("output_heads", output_heads)
         check_probability("dropout", dropout)
         check_probability("input_dropout", input_dropout)
         check_probability("node_dropout", node_dropout)
@@ -191,7 +195,9 @@ class MERGCN(BasicGNN):
         x, layers = loader.data.x, []
         for layer, conv in enumerate(self.convs):
             parts, nodes = [], []
-            for batch in tqdm(loader, f"Layer {layer + 1}", disable=not progress_bar):
+            for batch in make_progress_bar(
+                f"Layer {layer + 1}", bool(progress_bar), " batches", loader
+            ):
                 inputs = x.index_select(0, batch.n_id.to(x.device)).to(device)
                 out = conv(
                     inputs, batch.edge_index.to(device), edge_serw=batch.edge_serw.to(device)

@@ -6,15 +6,22 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import softmax
 
-from pyg_mer.graph.messages import Loops, message_pattern
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import Adjacency, Edges, read_edges
-from pyg_mer.serw.arguments import read_graph, read_sides, weight_dtype
-from pyg_mer.serw.builder import adjacency_matrix, build_weights, check_walks_fit
+from pyg_mer.inputs import (
+    Adjacency,
+    Edges,
+    check_matrix_flow,
+    check_matrix_shape,
+    is_matrix,
+    read_edges,
+    unpack,
+)
+from pyg_mer.nn.edges import Loops, with_loops
+from pyg_mer.nn.graph import find_graph
+from pyg_mer.serw.arguments import read_node_sets, weight_dtype
+from pyg_mer.serw.builder import build_weights, check_walks_fit
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
-from pyg_mer.serw.walks import WalkGraph
-from pyg_mer.sparse.backends import backend
-from pyg_mer.sparse.cache import NO_CACHE
+from pyg_mer.serw.walks import WalkGraph, adjacency_matrix
 
 
 def serw_norm(
@@ -63,17 +70,20 @@ def serw_norm(
     """
     check_walk(variant, flow)
     options = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
-    graph = read_graph(edge_index, edge_weight, None, flow)
-    if graph.edge_serw is not None:
+    nodes = read_node_sets(edge_index, num_nodes, flow)
+    if is_matrix(edge_index):
+        check_matrix_flow(flow)
+        check_matrix_shape(edge_index, nodes.shape)
+    edge_index, edge_weight = unpack(edge_index, edge_weight)
+    if edge_weight is not None and edge_weight.dim() > 1:
         raise ValueError(
             "The sparse 'edge_index' holds a vector for each edge. Give it one weight an edge."
         )
-    sides, dtype = read_sides(edge_index, num_nodes, flow), weight_dtype(dtype, graph.edge_weight)
-    weights = build_weights(graph, sides, options, dtype, NO_CACHE)
-    edge_index, edges = graph.edge_index, graph.edge_index.size(1)
+    dtype = weight_dtype(dtype, edge_weight)
+    weights, edges = build_weights(edge_index, edge_weight, None, nodes, options, dtype, None)
     if len(weights.values) > edges:
-        ends = backend(edge_index).with_loops(edge_index, sides.shape, Loops.APPEND)
-        edge_index = torch.cat([edge_index, ends[0][edges:].expand(2, -1)], dim=1)
+        looped = with_loops(edge_index, nodes.shape, Loops.APPEND)[0]
+        edge_index = torch.cat([edge_index, looped[edges:].expand(2, -1)], dim=1)
     return edge_index, weights.pattern.unsort(weights.values)
 
 
@@ -102,9 +112,9 @@ def entropy_rate(
     """
     lengths = read_lengths(heads, walk_lengths, "unnorm")
     index, weight, size = read_edges(edge_index, edge_weight, num_nodes)
-    check_walks_fit(index, size, len(lengths), False, torch.float64)
+    check_walks_fit(size, index.size(1), len(lengths), torch.float64, index.device)
     loops = Loops.APPEND if add_self_loops else Loops.KEEP
-    pattern = message_pattern(index, (size, size), "source_to_target", loops, NO_CACHE)
+    pattern = find_graph(index, (size, size), "source_to_target", loops, None)[0].pattern
     adjacency = adjacency_matrix(pattern, weight)
     WalkGraph(adjacency, torch.float64).check_undirected("The entropy rate")
     # A step is a choice among nodes, so parallel edges are merged.

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyg_mer.checks import check_choice, check_count
-from pyg_mer.graph.messages import FLOWS
+from pyg_mer.checks import as_count, check_choice
 from pyg_mer.limits import MAX_STEPS
+from pyg_mer.nn.graph import FLOWS
 from pyg_mer.serw.walks import VARIANTS
 
 
@@ -31,8 +31,7 @@ def read_lengths(
     if walk_lengths is None:
         if heads is None:
             raise TypeError("Pass 'heads', or one length a head as 'walk_lengths'.")
-        check_count("heads", heads, maximum=MAX_STEPS)
-        return list(range(heads))
+        return list(range(as_count("heads", heads, maximum=MAX_STEPS)))
     lengths = [float(length) for length in walk_lengths]
     if not lengths or not all(t == math.inf or (t >= 0 and t.is_integer()) for t in lengths):
         raise ValueError(

@@ -2,19 +2,19 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_mer import inputs
 from pyg_mer.checks import check_same_device
+from pyg_mer.compat import is_leaving_torch
 from pyg_mer.inputs import Adjacency
-from pyg_mer.serw.arguments import Sides, check_heads, read_graph, read_sides, weight_dtype
+from pyg_mer.serw.arguments import NodeSets, check_heads, read_node_sets, read_weights, weight_dtype
 from pyg_mer.serw.builder import WEIGHTS_AS_INPUTS, build_weights
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
 from pyg_mer.sparse import Features, SparseMatrix
-from pyg_mer.sparse.cache import NO_CACHE, ContentCache
-from pyg_mer.sparse.unsorted import is_leaving_torch
+from pyg_mer.sparse.cache import LayerCache
 
 
 class PreparedGraph:
@@ -51,29 +51,30 @@ class PreparedGraph:
         edge_serw: Tensor | None = None,
     ) -> None:
         check_walk(variant, flow)
-        graph = read_graph(edge_index, edge_weight, edge_serw, flow)
-        given = graph.edge_weight if graph.edge_serw is None else graph.edge_serw
-        if given is not None and given.requires_grad:
+        precomputed = read_weights(edge_index, edge_weight, edge_serw, flow)[2]
+        if precomputed:
+            if walk_lengths is not None:
+                raise ValueError("'edge_serw' is used as given, so pass no 'walk_lengths' with it.")
+            heads = heads or max(edge_index.size(2) if edge_serw is None else edge_serw.size(1), 1)
+        walks = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
+        nodes, dtype = (
+            read_node_sets(edge_index, num_nodes, flow),
+            dtype and weight_dtype(dtype, None),
+        )
+        matrix, self.num_given_edges = build_weights(
+            edge_index, edge_weight, edge_serw, nodes, walks, dtype, None
+        )
+        if matrix.values.requires_grad:
             raise ValueError(
                 "A PreparedGraph holds copies, which no gradient passes through. Detach the "
                 "weights, or pass them to the layer with a plain 'edge_index'."
             )
-        if graph.edge_serw is not None:
-            if walk_lengths is not None:
-                raise ValueError("'edge_serw' is used as given, so pass no 'walk_lengths' with it.")
-            heads = heads or max(graph.edge_serw.size(1), 1)
-        walks = Walks(read_lengths(heads, walk_lengths, variant), variant, add_self_loops, flow)
-        sides, dtype = read_sides(edge_index, num_nodes, flow), weight_dtype(dtype, given)
-        matrix = build_weights(graph, sides, walks, dtype, NO_CACHE)
-        if graph.edge_serw is not None:
-            matrix = matrix.with_values(matrix.values.clone())
-        self.matrix = matrix.for_training()
-        self.num_given_edges = graph.edge_index.size(1)
+        self.matrix: SparseMatrix = matrix.for_training()
         # What a layer must agree with. Given weights suit any variant.
         self.options: dict[str, object] = {"flow": flow}
-        if graph.edge_serw is None:
+        if not precomputed:
             self.options["variant"] = variant
-            if not sides.bipartite:
+            if not nodes.bipartite:
                 self.options["add_self_loops"] = add_self_loops
 
     @torch.inference_mode(False)
@@ -93,40 +94,37 @@ class PreparedGraph:
 class _Found(PreparedGraph):
     """What a layer prepared for itself, which may need a gradient."""
 
-    def __init__(self, matrix: SparseMatrix, num_given_edges: int) -> None:
+    def __init__(self, matrix: Any, num_given_edges: int) -> None:
         self.matrix, self.num_given_edges, self.options = matrix, num_given_edges, {}
 
 
 def prepare(
     x: Features,
-    num_targets: int | None,
+    nodes: NodeSets,
     edge_index: Adjacency | PreparedGraph,
     edge_weight: Tensor | None,
     edge_serw: Tensor | None,
     walks: Walks,
-    cache: ContentCache,
+    cache: LayerCache,
 ) -> PreparedGraph:
-    """A layer's graph. `x` belongs to the sources, and `num_targets` is None unless bipartite."""
-    sources = x.shape[-2]
-    sides = Sides(sources if num_targets is None else num_targets, sources, num_targets is not None)
-    shape = sides.shape
+    """A layer's graph. `x` belongs to the sources."""
     if isinstance(edge_index, PreparedGraph):
         if edge_weight is not None or edge_serw is not None:
             raise ValueError("A PreparedGraph holds its own weights: pass none beside it.")
-        _check_suits(edge_index, walks, shape, x.device)
+        if not isinstance(edge_index, _Found):
+            _check_suits(edge_index, walks, nodes.shape, x.device)
         return edge_index
-    graph = read_graph(edge_index, edge_weight, edge_serw, walks.flow)
-    if inputs.is_matrix(edge_index):
-        inputs.check_matrix_shape(edge_index, shape)
-    check_same_device("edge_index", graph.edge_index.device, "x", x.device)
-    matrix = build_weights(graph, sides, walks, weight_dtype(None, x), cache)
-    return _Found(matrix, graph.edge_index.size(1))
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    graph = _Found(*build_weights(edge_index, edge_weight, edge_serw, nodes, walks, dtype, cache))
+    if graph.matrix.values.device != x.device:
+        check_same_device("edge_index", graph.matrix.values.device, "x", x.device)
+    return graph
 
 
 def _check_suits(
     graph: PreparedGraph, walks: Walks, shape: tuple[int, int], device: torch.device
 ) -> None:
-    if not isinstance(graph, _Found) and is_leaving_torch():
+    if is_leaving_torch():
         raise ValueError(
             f"ONNX and torch.jit.trace cannot hold a PreparedGraph. {WEIGHTS_AS_INPUTS}"
         )

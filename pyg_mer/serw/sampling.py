@@ -7,7 +7,7 @@ from torch_geometric.transforms import BaseTransform
 from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import index_sort
 
-from pyg_mer.pyg import edge_attributes
+from pyg_mer.serw.edge_attributes import edge_attributes
 from pyg_mer.sparse import inverse_power
 
 
@@ -50,6 +50,11 @@ class SamplingCorrection(BaseTransform):
         self.data = data
         self.attr_name = attr_name
         source, target = data.edge_index.long()
+        if is_sorted and (target.diff() < 0).any():
+            raise ValueError(
+                "'is_sorted' is True, but the edges are not sorted by target. SERWTransform sorts "
+                "them by source, so call data.sort(sort_by_row=False) after it."
+            )
         loops = (source == target).nonzero().flatten()
         self.degree = target.bincount(minlength=data.num_nodes)
         self.num_loops = target[loops].bincount(minlength=data.num_nodes)

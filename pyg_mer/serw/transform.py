@@ -9,9 +9,9 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
-from pyg_mer.pyg import can_be_taken_apart
+from pyg_mer.compat import counts_its_edges
 from pyg_mer.serw import options
-from pyg_mer.serw.loops import store_looped
+from pyg_mer.serw.edge_attributes import edge_attributes, store_sorted
 from pyg_mer.serw.norm import serw_norm
 
 
@@ -19,9 +19,9 @@ from pyg_mer.serw.norm import serw_norm
 class SERWTransform(BaseTransform):
     """Stores the weights of `serw_norm` in a graph as `edge_serw`, and adds missing loops.
 
-    Apply it after every transform that changes edges. It reads `edge_weight` if there is one,
-    and pads every edge attribute for the new loops. Those follow the edges, except that a sorted
-    graph stays sorted. In a `HeteroData` every relation gets weights, and those within one node
+    Apply it after every transform that changes edges. It reads `edge_weight` if there is one.
+    The edges come out sorted as by `coalesce`, and every edge attribute is padded for the new loops
+    and moves with them. In a `HeteroData` every relation gets weights, and those within one node
     type get loops. The other arguments are those of `serw_norm`.
 
     Args:
@@ -86,7 +86,8 @@ class SERWTransform(BaseTransform):
     def _transform_batch(self, batch: Batch) -> Batch:
         """Each graph gets its own loops, so that the batch can still be taken apart."""
         for store in batch.edge_stores:
-            if not can_be_taken_apart(batch, store):
+            keys = ["edge_index", *edge_attributes(store)] if "edge_index" in store else []
+            if not counts_its_edges(batch, store, keys):
                 raise ValueError(
                     "The batch's edges or edge attributes were changed after batching, so it "
                     "cannot be taken apart. Transform each graph first, or call serw_norm."
@@ -111,10 +112,7 @@ class SERWTransform(BaseTransform):
             flow=self.flow,
             dtype=self.dtype,
         )
-        if edge_index.size(1) == store.edge_index.size(1):
-            store[self.attr_name] = edge_serw
-        else:
-            store_looped(store, edge_index, self.attr_name, edge_serw, self.fill_value)
+        store_sorted(store, edge_index, self.attr_name, edge_serw, self.fill_value)
 
     def __repr__(self) -> str:
         # PyG compares this text to tell whether a processed data set is stale.

@@ -5,18 +5,19 @@ A walk that reaches a node with no way on stays there, so that every edge keeps 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from pyg_mer import inputs
+from pyg_mer.compat import needs_gradient
 from pyg_mer.linalg.eigenvector import log_leading_eigenvector
-from pyg_mer.sparse import SparseMatrix, inverse_power, mirrored
-from pyg_mer.sparse.backends import differentiable_backend, needs_gradient
+from pyg_mer.serw import log_walks
+from pyg_mer.serw.normalised_walks import at_lengths, mirrored, normalised_walks
+from pyg_mer.sparse import Pattern, SparseMatrix, inverse_power
 
-# The counts of this many lengths are held at once.
-_LENGTHS_AT_ONCE = 16
 # Methods of `WalkGraph` with their lengths, chosen by benchmarks/mergcn/mixture.py.
 MIXTURE = [
     ("sym", 0), ("unnorm", 0), ("unnorm", 3), ("hubless", 1),
@@ -35,17 +36,16 @@ def mean_weights(ends: Sequence[Tensor], weight: Tensor, num_nodes: int) -> Tens
     return (totals * inverse_power(counts)).where(counts > 0, 1)
 
 
-def _at_lengths(powers: Callable[[Tensor | None, int], Tensor], lengths: Sequence[float]) -> Tensor:
-    """`[nodes, lengths]`, from a function that takes counts through several steps."""
-    if list(lengths) == list(range(len(lengths))):
-        return powers(None, len(lengths))
-    found: dict[float, Tensor] = {}
-    wanted, longest, start = set(lengths), int(max(lengths)), None
-    for first in range(0, longest + 1, _LENGTHS_AT_ONCE):
-        block = powers(start, min(_LENGTHS_AT_ONCE, longest - first) + 1).unbind(1)
-        found |= {t: counts.clone() for t, counts in enumerate(block, first) if t in wanted}
-        start = block[-1]
-    return torch.stack([found[length] for length in lengths], dim=1)
+def adjacency_matrix(pattern: Pattern, edge_weight: Tensor | None) -> SparseMatrix:
+    """In float64. An appended loop, which `edge_weight` lacks, weighs its node's mean."""
+    if edge_weight is None:
+        return SparseMatrix(pattern, torch.ones_like(pattern.col, dtype=torch.float64))
+    inputs.check_weights(edge_weight)
+    if not (num_loops := len(pattern.col) - len(edge_weight)):
+        return SparseMatrix(pattern, pattern.sort(edge_weight.double()))
+    weight = pattern.sort(pad(edge_weight.double(), (0, num_loops), value=-1))
+    means = mean_weights((pattern.row, pattern.col), weight.where(weight >= 0, 0), pattern.shape[0])
+    return SparseMatrix(pattern, weight.where(weight >= 0, means.index_select(0, pattern.col)))
 
 
 class WalkGraph:
@@ -57,12 +57,11 @@ class WalkGraph:
     def __init__(self, adjacency: SparseMatrix, dtype: torch.dtype, dead_ends: bool = True) -> None:
         self.adjacency, self.dtype = adjacency, dtype
         self.rows, self.weight = adjacency.pattern.by_row, adjacency.values
-        self.primitives: Any = differentiable_backend(self.weight)
         self.stuck = (adjacency.row_sums() == 0).double() if dead_ends else None
 
     def log_powers(self, start: Tensor | None, count: int) -> Tensor:
         """`log c`, `log(A c)` and so on, from `log c`."""
-        return self.primitives.log_powers(self.rows, self.weight, self._log_stay, start, count)
+        return log_walks.log_powers(self.rows, self.weight, self._log_stay, start, count)
 
     @functools.cached_property
     def _log_stay(self) -> Tensor | None:
@@ -79,7 +78,7 @@ class WalkGraph:
         scale would suit them all.
         """
         finite = [0 if length == math.inf else length for length in lengths]
-        logs = _at_lengths(self.log_powers, finite)
+        logs = at_lengths(self.log_powers, finite)
         if math.inf in lengths:
             self.check_undirected("The maximal-entropy walk (length inf)")
             if needs_gradient(self.weight):
@@ -100,7 +99,7 @@ class WalkGraph:
 
     def transitions(self, log_counts: Tensor) -> Tensor:
         """`A[i, j] c[j]` divided by its row sums, for each column of `log c`."""
-        return self.primitives.transitions(self.rows, self.weight, log_counts, self.dtype)
+        return log_walks.transitions(self.rows, self.weight, log_counts, self.dtype)
 
     def unnorm(self, lengths: Sequence[float]) -> Tensor:
         return self.transitions(self.log_counts(lengths))
@@ -114,11 +113,7 @@ class WalkGraph:
     def _normalised(self, lengths: Sequence[float], symmetric: bool) -> Tensor:
         """Walks on a normalised matrix, whose counts stay bounded and need no rescaling."""
         rows, cols = self.rows, self.adjacency.pattern.by_col
-        step, back = self.primitives.normalised_steps(rows, cols, self.weight, symmetric)
-        powers = functools.partial(self.primitives.powers, rows, step, self.stuck)
-        counts = _at_lengths(powers, lengths)
-        # Walks against the direction of a column-stochastic matrix always count 1.
-        return self.primitives.normalised_maximum(rows, step, counts, back, symmetric, self.dtype)
+        return normalised_walks(rows, cols, self.weight, self.stuck, lengths, symmetric, self.dtype)
 
     def mixed(self, lengths: Sequence[float]) -> Tensor:
         """Head `t` is entry `t` of `MIXTURE`, which repeats with longer walks."""

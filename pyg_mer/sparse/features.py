@@ -6,20 +6,22 @@ import torch
 from torch import Tensor
 
 from pyg_mer import inputs
+from pyg_mer.compat import is_plain, is_watched, needs_gradient
 from pyg_mer.inputs import Adjacency
+from pyg_mer.kernels import precision
 from pyg_mer.limits import check_fits_index
-from pyg_mer.sparse.backends import backend, needs_gradient, on_numba
-from pyg_mer.sparse.backends.tensors import precision
-from pyg_mer.sparse.cache import NO_CACHE, ContentCache
+from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.matrix import SparseMatrix
+from pyg_mer.sparse.nonzeros import compress_marks, mark_nonzeros, sample_entries
 from pyg_mer.sparse.pattern import Pattern
+from pyg_mer.stored_matrix import StoredMatrix
 
 Features: TypeAlias = Tensor | SparseMatrix
 
 # Below this share of non-zero entries, a sparse product is the faster one.
 SPARSE_DENSITY = 0.2
 # A narrower row is as quickly multiplied as searched for zeros.
-_FEWEST_SEARCHED_COLUMNS = 128
+FEWEST_SEARCHED_COLUMNS = 128
 _SAMPLED_ROWS = 16
 
 
@@ -31,12 +33,12 @@ def read_features(x: Adjacency, *, sparsify: bool = False) -> Features:
     """
     features: Features
     if inputs.is_matrix(x):
-        row, col, values = inputs.checked_feature_entries(x)
-        shape = inputs.matrix_shape(x)
-        features = SparseMatrix.from_entries(row, col, _floats(values), shape).merged()
+        stored = StoredMatrix.read(x, "x")
+        values = _floats(_feature_values(stored))
+        features = SparseMatrix.from_entries(*stored.entries(), values, stored.shape).merged()
     else:
         inputs.check_dense_features(x, batched=False)
-        features = _sparsified(_floats(x), NO_CACHE) if sparsify else _floats(x)
+        features = sparsified(_floats(x)) if sparsify else _floats(x)
     inputs.check_finite("x", features if isinstance(features, Tensor) else features.values)
     return features
 
@@ -45,37 +47,50 @@ def _floats(values: Tensor) -> Tensor:
     return values.detach().to(precision(values.dtype))
 
 
-def _sparsified(x: Tensor, cache: ContentCache) -> Features:
-    primitives, shape = backend(x), (x.size(0), x.size(1))
-    marks, count = primitives.mark_nonzeros(x)
-    if not count < SPARSE_DENSITY * x.numel():
+def _feature_values(stored: StoredMatrix) -> Tensor:
+    if stored.values is None:
+        return torch.ones_like(stored.indices[1], dtype=torch.float32)
+    if stored.values.dim() != 1:
+        raise ValueError(
+            f"A sparse 'x' must hold one number an entry, but holds {list(stored.values.shape[1:])}"
+            ". Convert it with to_dense().flatten(1).to_sparse_csr()."
+        )
+    return stored.values
+
+
+def sparsified(
+    x: Features, density: float = SPARSE_DENSITY, cache: ContentCache | None = None
+) -> Features:
+    """`x` as a sparse matrix, if less than this share of its elements is not zero."""
+    if isinstance(x, SparseMatrix):
+        return x
+    (marks, count), shape = mark_nonzeros(x), (x.size(0), x.size(1))
+    if count >= density * max(x.numel(), 1):
         return x
     check_fits_index(max(shape), count)
-    pattern = cache.get(
-        "features",
-        [marks],
-        shape,
-        lambda marks: Pattern(shape, primitives.compress_marks(marks, count)),
-    )
-    return SparseMatrix(pattern, primitives.sample_entries(pattern.by_row, x))
+
+    def build(marks: Tensor) -> Pattern:
+        return Pattern(shape, compress_marks(marks, count))
+
+    pattern = build(marks) if cache is None else cache.get("non-zeros", [marks], shape, build)
+    return SparseMatrix(pattern, sample_entries(pattern.by_row, x))
 
 
 def without_zeros(x: Features, cache: ContentCache) -> Features:
     """Dense input such as a bag of words as a sparse matrix, where that is quicker in a layer."""
     if (
-        torch.compiler.is_compiling()
-        or type(x) is not Tensor
+        not isinstance(x, Tensor)
+        or is_watched()
         or x.dim() != 2
-        or x.size(1) < _FEWEST_SEARCHED_COLUMNS
+        or x.size(1) < FEWEST_SEARCHED_COLUMNS
         or x.dtype not in (torch.float32, torch.float64)
-        or backend(x) is not on_numba
+        or not (x.is_cpu and is_plain(x))
         or needs_gradient(x)
-        or torch.jit.is_tracing()
     ):
         return x
     sample = x[:: x.size(0) // _SAMPLED_ROWS + 1]
-    promising = on_numba.mark_nonzeros(sample)[1] < SPARSE_DENSITY * sample.numel()
-    return _sparsified(x, cache) if promising else x
+    promising = mark_nonzeros(sample)[1] < SPARSE_DENSITY * sample.numel()
+    return sparsified(x, cache=cache) if promising else x
 
 
 def as_features(x: Adjacency | SparseMatrix, cache: ContentCache) -> Features:
@@ -90,18 +105,14 @@ def as_features(x: Adjacency | SparseMatrix, cache: ContentCache) -> Features:
 
 @torch.compiler.disable(reason="torch.compile does not trace sparse tensors.")
 def _as_matrix(x: Adjacency, cache: ContentCache) -> SparseMatrix:
-    shape = inputs.matrix_shape(x)
-    if isinstance(x, Tensor) and x.layout == torch.sparse_csr and x.values().dim() == 1:
-        # Its own indices identify it, which saves expanding the rows at every step.
-        indices, values, layout = [x.crow_indices(), x.col_indices()], x.values(), "csr"
-    else:
-        (*indices, values), layout = inputs.feature_entries(x), "coo"
-
-    def build(*_: Tensor) -> Pattern:
-        row, col, _values = inputs.checked_feature_entries(x)
-        return Pattern.from_entries(row, col, shape)
-
-    pattern = cache.get("features", indices, (shape, layout), build)
+    stored = StoredMatrix.read(x, "x")
+    values = _feature_values(stored)
+    pattern = cache.get(
+        "features",
+        stored.indices,
+        (stored.shape, stored.layout),
+        lambda *_: Pattern.from_entries(*stored.entries(), stored.shape),
+    )
     # A copy, since torch.compile cannot take a view of a sparse tensor.
     values = values.to(values.dtype if values.is_floating_point() else torch.float32, copy=True)
     return SparseMatrix(pattern, pattern.sort(values))

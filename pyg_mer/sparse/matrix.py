@@ -1,23 +1,29 @@
 """A sparse matrix, or one matrix a head on a shared pattern, that multiplies dense tensors."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import threshold
 
 from pyg_mer.checks import check_same_device
+from pyg_mer.compat import is_watched, needs_gradient, trainable
+from pyg_mer.kernels import Compressed, launch, precision
+from pyg_mer.kernels.product import row_sums, scaled
+from pyg_mer.kernels.structure import merge_repeats
 from pyg_mer.limits import check_fits_index
-from pyg_mer.sparse.backends import (
-    backend,
-    choice,
-    differentiable_backend,
-    needs_gradient,
-    trainable,
-)
-from pyg_mer.sparse.backends.compressed import Compressed
-from pyg_mer.sparse.backends.on_torch.structure import merge_repeats
-from pyg_mer.sparse.operators import product
+from pyg_mer.sparse import operators
 from pyg_mer.sparse.pattern import Pattern
+from pyg_mer.sparse.rows import RowSelection
+
+# Beyond this, a second copy of the values costs more in memory than it saves in time.
+_LARGEST_COPIED_BYTES = 2**28
+
+
+def inverse_power(values: Tensor, exponent: float = 1.0) -> Tensor:
+    """`values ** -exponent`, with 0 for 0 in the result and in its gradient."""
+    return threshold(values, 0, torch.inf).pow(-exponent)
 
 
 class SparseMatrix:
@@ -27,12 +33,12 @@ class SparseMatrix:
     It has the dtype of `dense`, finds its kernel from the device, and passes gradients to both.
     """
 
-    def __init__(
-        self, pattern: Pattern, values: Tensor, values_by_col: Tensor | None = None
-    ) -> None:
+    def __init__(self, pattern: Pattern, values: Tensor, *, reused: bool = False) -> None:
+        """A matrix that is `reused` for many steps may keep its values in column order too."""
         self.pattern = pattern
         self.values = values
-        self.values_by_col = values_by_col
+        self.reused = reused
+        self._values_by_col: Tensor | None = None
         self._first_heads: dict[int, SparseMatrix] = {}
 
     @classmethod
@@ -63,26 +69,31 @@ class SparseMatrix:
         return self.shape if dim is None else self.shape[dim]
 
     def with_values(self, values: Tensor) -> "SparseMatrix":
-        return type(self)(self.pattern, values)
+        return SparseMatrix(self.pattern, values)
 
     def for_training(self) -> "SparseMatrix":
         """The same matrix with everything ready that a backward pass needs."""
-        self.pattern.for_operators(transposed=True)
-        if backend(self.values).is_quick_at_random(self.values):
-            return self
-        by_col = self.pattern.sort_by_col(self.values.detach())
-        return SparseMatrix(self.pattern, self.values, by_col)
+        matrix = SparseMatrix(self.pattern, self.values, reused=True)
+        matrix._prepare_backward()
+        return matrix
+
+    def _prepare_backward(self) -> None:
+        values, _ = self.values, self.pattern.by_col
+        fits_cache = values.is_cpu and values.nbytes <= launch.CACHED_BYTES
+        if not fits_cache and values.nbytes <= _LARGEST_COPIED_BYTES:
+            with trainable():
+                self._values_by_col = self.pattern.sort_by_col(values.detach())
+        self.reused = False
 
     def first_heads(self, heads: int) -> "SparseMatrix":
         if heads == self.heads:
             return self
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_gradient(self.values):
+        if is_watched() or needs_gradient(self.values):
             return self.with_values(self.values[:, :heads])
         if heads not in self._first_heads:  # A copy, as reading a few heads among many is slow.
             with trainable():
-                both = (self.values.detach(), self.values_by_col)
-                copies = (each if each is None else each[:, :heads].contiguous() for each in both)
-                self._first_heads[heads] = SparseMatrix(self.pattern, *copies)  # type: ignore[arg-type]
+                values = self.values.detach()[:, :heads].contiguous()
+            self._first_heads[heads] = SparseMatrix(self.pattern, values, reused=True)
         return self._first_heads[heads]
 
     def merged(self) -> "SparseMatrix":
@@ -109,14 +120,39 @@ class SparseMatrix:
 
     def scaled(self, rows: Tensor | None = None, cols: Tensor | None = None) -> "SparseMatrix":
         """`diag(rows) @ self @ diag(cols)`, for a single head."""
-        primitives = differentiable_backend(self.values, rows, cols)
-        return self.with_values(primitives.scaled(self.pattern.by_row, self.values, rows, cols))
+        return self.with_values(scaled(self.pattern.by_row, self.values, rows, cols))
 
     def row_sums(self) -> Tensor:
-        return differentiable_backend(self.values).row_sums(self.pattern.by_row, self.values)
+        return row_sums(self.pattern.by_row, self.values)
+
+    def softmax(self) -> "SparseMatrix":
+        """Over the entries of each row, for values `[entries, heads]`, which it may overwrite."""
+        scores = self.values.to(precision(self.dtype)).contiguous()
+        return self.with_values(operators.softmax(self.pattern, scores))
 
     def to(self, device: torch.device | str) -> "SparseMatrix":
         return SparseMatrix(self.pattern.to(device), self.values.to(device))
+
+    def to_dense(self) -> Tensor:
+        place = self.pattern.col.long().add_(self.pattern.row, alpha=self.shape[1])
+        cells = self.values.new_zeros(self.shape[0] * self.shape[1])
+        return cells.index_add_(0, place, self.values).view(self.shape)
+
+    def to_torch(self) -> Tensor:
+        index = torch.stack([self.pattern.row, self.pattern.col])
+        return torch.sparse_coo_tensor(index, self.values, self.shape, check_invariants=False)
+
+    def index_select(self, dim: int, index: Tensor) -> "SparseMatrix":
+        """Some rows, as from a dense tensor, at a cost that follows their entries."""
+        assert dim == 0
+        chosen = RowSelection.of(self.pattern, index)
+        col, values = (t.index_select(0, chosen.position) for t in (self.pattern.col, self.values))
+        return SparseMatrix(chosen.pattern(col, self.shape[1]), values)
+
+    def split(self, size: int) -> Iterator["SparseMatrix"]:
+        """Runs of `size` rows, as from a dense tensor. They share this matrix's memory."""
+        for entries, pattern in self.pattern.split(range(0, self.shape[0], size)):
+            yield SparseMatrix(pattern, self.values[entries])
 
     def multiply(self, dense: Tensor, add: Tensor | None = None) -> Tensor:
         """`self @ dense + add` in one pass. `add` is shaped like the result, or like its rows."""
@@ -134,10 +170,9 @@ class SparseMatrix:
             width = operand.size(1)
             if add.dtype != dense.dtype or add.shape not in ((width,), (rows, width)):
                 return self.multiply(dense) + add
-        structure = self.pattern.for_operators(needs_gradient(dense, self.values))
-        out = product(
-            operand, self.values, self.values_by_col, add, *structure, False, choice.kernel
-        )
+        if self.reused and needs_gradient(dense) and not is_watched():
+            self._prepare_backward()
+        out = operators.product(self.pattern, operand, self.values, self._values_by_col, add, False)
         return out if dense.dim() == 2 else out.view(rows, *dense.shape[1:])
 
     __matmul__ = multiply

@@ -1,11 +1,17 @@
 """The sorted structure of a sparse matrix, built once and shared by heads, layers and steps."""
 
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from pyg_mer.compat import trainable
+from pyg_mer.kernels import Compressed, precision
+from pyg_mer.kernels.structure import permuted, sort_entries, transpose
 from pyg_mer.limits import check_fits_index
-from pyg_mer.sparse.backends import backend, differentiable_backend, trainable
-from pyg_mer.sparse.backends.compressed import Compressed
+from pyg_mer.sparse import operators
 
 
 class Pattern:
@@ -22,7 +28,7 @@ class Pattern:
     def from_entries(cls, row: Tensor, col: Tensor, shape: tuple[int, int]) -> "Pattern":
         """Sorts entries whose ids are known to be in range."""
         check_fits_index(max(shape), row.size(0))
-        return cls(shape, backend(row).sort_entries(row, col, shape))
+        return cls(shape, sort_entries(row, col, shape))
 
     @property
     def by_col(self) -> Compressed:
@@ -34,7 +40,7 @@ class Pattern:
     @torch.compiler.disable
     def _transpose(self) -> Compressed:
         with trainable():
-            return backend(self.col).transpose(self.by_row, self.shape[1])
+            return transpose(self.by_row, self.shape[1])
 
     @property
     def row(self) -> Tensor:
@@ -51,20 +57,50 @@ class Pattern:
 
         The result is `values` itself if the entries came sorted.
         """
-        return _permuted(values, self.by_row.order, back=False)
+        return _permuted(values, self.by_row.order, False)
 
     def unsort(self, values: Tensor) -> Tensor:
         """The inverse of `sort`."""
-        return _permuted(values, self.by_row.order, back=True)
+        return _permuted(values, self.by_row.order, True)
 
     def sort_by_col(self, values: Tensor) -> Tensor:
         """Moves the rows of `values` from the sorted order to that of `by_col`."""
-        return _permuted(values, self.by_col.order, back=False)
+        return _permuted(values, self.by_col.order, False)
 
-    def for_operators(self, transposed: bool) -> tuple[Tensor | None, ...]:
-        """`ptr` and `other` by row, then the structure by column, or three Nones if unneeded."""
-        by_col = self.by_col if transposed or torch.compiler.is_compiling() else (None, None, None)
-        return self.by_row.ptr, self.by_row.other, *by_col
+    def dots(self, left: Tensor, right: Tensor, heads: int) -> Tensor:
+        """`[entries, heads]`: the dot product of `left[i]` and `right[j]` for each entry."""
+        self._check_rows(left, right, None)
+        return operators.entry_dots(self, left, right.to(left.dtype), heads)
+
+    def pair_scores(
+        self, left: Tensor, right: Tensor, edge: Tensor | None, weight: Tensor | None, slope: float
+    ) -> Tensor:
+        """`[entries, heads]`: `leaky_relu(left[i] + right[j] + edge[e])` for each entry.
+
+        With a `weight` of shape `[heads, channels]`, a head's score is the weighted sum over its
+        channels. Without one, each column is a head.
+        """
+        self._check_rows(left, right, edge)
+        dtype, heads = precision(left.dtype), left.size(1) if weight is None else weight.size(0)
+        tensors: Any = left, right, edge, None if weight is None else weight.view(left.size(1))
+        tensors = [each if each is None else each.to(dtype).contiguous() for each in tensors]
+        return operators.pair_scores(self, *tensors, heads, float(slope))
+
+    def _check_rows(self, left: Tensor, right: Tensor, edge: Tensor | None) -> None:
+        """The kernels check no bounds."""
+        sizes = (*self.shape, self.by_row.other.size(0))
+        for operand, size in zip((left, right, edge), sizes, strict=True):
+            if operand is not None and operand.shape != (size, left.size(1)):
+                raise ValueError(f"Expected the shape {[size, left.size(1)]}, got {operand.shape}.")
+
+    def split(self, starts: Sequence[int]) -> Iterator[tuple[slice, "Pattern"]]:
+        """The runs of rows that begin at `starts`: where their entries lie, and their patterns."""
+        (ptr, col, _), bounds = self.by_row, [*starts, self.shape[0]]
+        for (first, last), (start, stop) in zip(
+            pairwise(bounds), pairwise(ptr[bounds].tolist()), strict=True
+        ):
+            rows = Compressed(ptr[first : last + 1] - start, col[start:stop])
+            yield slice(start, stop), Pattern((last - first, self.shape[1]), rows)
 
     def copied_tensors(self) -> list[Tensor]:
         """The six tensors as results of an operator, which a compiler may overwrite."""
@@ -84,4 +120,4 @@ class Pattern:
 
 
 def _permuted(values: Tensor, order: Tensor | None, back: bool) -> Tensor:
-    return values if order is None else differentiable_backend(values).permuted(values, order, back)
+    return values if order is None else permuted(values, order, back)

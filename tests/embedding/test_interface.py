@@ -9,8 +9,7 @@ import torch
 from torch.testing import assert_close
 from torch_geometric.data import Data
 
-from pyg_mer import EmbeddingPropagation, LowRankEmbedding
-from pyg_mer.embedding import progress
+from pyg_mer import EmbeddingPropagation, LowRankEmbedding, progress
 from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.low_rank.linear import LinearForm
 from tests.embedding.planted import centroid_accuracy, planted_graph

@@ -325,3 +325,13 @@ def test_raw_attributes_that_overflow_are_named(width):
 def test_a_loader_that_drops_graphs_is_refused():
     with pytest.raises(ValueError, match="drop_last"):
         LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, 2, drop_last=True))
+
+
+@pytest.mark.parametrize("width", [0, 5, 60])
+@pytest.mark.parametrize("readout", READOUTS)
+def test_fit_transform_equals_a_fit_and_a_call(width, readout):
+    x = (torch.rand(50, width) * (torch.rand(50, width) < 0.15)).double() if width else None
+    graph = x, torch.randint(50, (2, 200)), torch.rand(200).double()
+    model = LowRankEmbedding(16, readout=readout)
+    expected = LowRankEmbedding(16, readout=readout).fit(*graph)(*graph)
+    torch.testing.assert_close([model.fit_transform(*graph), model(*graph)], [expected] * 2)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_mer.sparse.backends import backend
+from pyg_mer.embedding.ep.triplets import triplet_losses
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -18,6 +18,6 @@ def test_losses_and_gradients_equal_autograd(count, size, width, dtype, device, 
     gradients = torch.autograd.grad(expected.sum(), exact)
 
     points, rows, weight = (each.to(device, dtype) for each in (points, rows, weight))
-    losses, gradient = backend(rows).triplet_losses(points, rows, pairs.to(device), weight, 0.5)
+    losses, gradient = triplet_losses(points, rows, pairs.to(device), weight, 0.5)
     actual = [each.cpu().double() for each in (losses, points, gradient)]
     assert_close(actual, [expected.detach(), *gradients], atol=1e-5, rtol=1e-5)

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Batch, Data
 
 from pyg_mer import LowRankEmbedding
-from pyg_mer.embedding.graph import read_graph
+from pyg_mer.embedding.graph import read_input
 from pyg_mer.embedding.low_rank.model import READOUTS
 from pyg_mer.embedding.pooling import pooled
 from tests.embedding.planted import planted_graph
@@ -93,5 +93,5 @@ def test_a_call_follows_a_new_fit_and_a_load():
 
 
 def test_a_pool_is_no_larger_than_the_columns_call_for():
-    graphs = [read_graph(hashed_graph(seed, 2000)) for seed in range(20)]
+    graphs = [read_input(hashed_graph(seed, 2000)) for seed in range(20)]
     assert [pool.num_nodes for pool in pooled(graphs, 2000)] == [30] * 6 + [20]

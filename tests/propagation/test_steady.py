@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits, make_moons
 from sklearn.metrics import average_precision_score
 
 from pyg_mer import ImbalancedLabelPropagation, knn_affinity
-from pyg_mer.sparse.backends import backend
+from pyg_mer.propagation import classes
 from tests.propagation.oracles import (
     EXACT,
     affinity,
@@ -42,12 +42,12 @@ def test_equals_its_dense_formula(clear_cut, device, kernel):
 @pytest.mark.parametrize("parts", [1, 3])
 def test_the_primitives_equal_their_formulas(shape, parts, device, kernel):
     logits, factors = 30 * torch.randn(shape), torch.rand(parts, *shape[1:], dtype=torch.float64)
-    part, primitives = torch.arange(shape[0]) % parts, backend(logits.to(device))
-    weights = primitives.class_softmax(logits.to(device))
+    part = torch.arange(shape[0]) % parts
+    weights = classes.softmax(logits.to(device))
     assert_close(weights, logits.double().softmax(2), 1e-6)
     scaled = (logits + factors.log()[part]).softmax(2)
     expected = torch.stack([scaled[part == each].sum(0) for each in range(parts)])
-    sums = primitives.normalised_sums(weights, factors.to(device), part.to(device))
+    sums = classes.normalised_sums(weights, factors.to(device), part.to(device))
     assert_close(sums, expected, 1e-5)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_mer import SERWConv
-from pyg_mer.sparse.backends import on_torch
+from pyg_mer.kernels.structure import sort_entries
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import layer_output, walk_matrices
 
@@ -103,8 +103,8 @@ def test_the_graph_is_freed_with_the_layer():
 
 def test_a_layer_on_another_kernel_builds_its_own_weights(monkeypatch):
     x, index, calls = torch.randn(12, 4), random_graph("loops")[0], []
-    sort = on_torch.sort_entries
-    monkeypatch.setattr(on_torch, "sort_entries", lambda *given: calls.append(1) or sort(*given))
+    sort = sort_entries.portable
+    monkeypatch.setattr(sort_entries, "portable", lambda *given: calls.append(1) or sort(*given))
     first, second = SERWConv(4, 2, kernel="numba"), SERWConv(4, 2, kernel="torch")
     first(x, index)
     assert not calls

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch_geometric.datasets import KarateClub
 from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge, sort_edge_index
 
-from pyg_mer import PreparedGraph, SERWConv, SERWTransform
+from pyg_mer import PreparedGraph, SERWConv, SERWTransform, serw_norm
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import VARIANTS, bipartite_matrices, mean_weights, walk_matrices
 
@@ -49,13 +50,15 @@ def test_every_edge_attribute_is_padded_and_labels_are_not():
     assert len(data.edge_attr) == len(data.edge_weight) == edges
 
     out = SERWTransform(2, fill_value={"edge_type": 7, "edge_name": "loop", "distance": 1})(data)
-    assert out.edge_type.tolist() == [0] * edges + [7] * 12
-    assert out.edge_name[edges:] == ["loop"] * 12
-    assert out.distance[edges:].tolist() == [1] * 12
+    loops = (out.edge_index[0] == out.edge_index[1]).tolist()
+    assert sum(loops) == 12
+    assert out.edge_type.tolist() == [7 * loop for loop in loops]
+    assert out.edge_name == ["loop" if loop else "road" for loop in loops]
+    assert out.distance.tolist() == loops
     assert_close(
-        out.edge_weight[edges:], mean_weights(data.edge_index, data.edge_weight, 12).float()
+        out.edge_weight[loops], mean_weights(data.edge_index, data.edge_weight, 12).float()
     )
-    assert out.edge_attr[edges:].tolist() == [[1, 1]] * 12
+    assert out.edge_attr.tolist() == [[loop, loop] for loop in loops]
     assert len(out.edge_label) == out.edge_label_index.size(1) == edges
 
 
@@ -67,7 +70,17 @@ def test_data_with_a_row_for_each_edge_and_another_name_must_be_named(name):
         with pytest.raises(ValueError, match=rf"fill_value=\{{'{name}'"):
             SERWTransform(2, fill_value=fill_value)(data)
     assert torch.equal(SERWTransform(2, fill_value={name: None})(data)[name], values)
-    assert SERWTransform(2, fill_value={name: -1})(data)[name].tolist() == [*values, *[-1] * 12]
+    out = SERWTransform(2, fill_value={name: -1})(data)
+    expected = dense_adjacency(data.edge_index, values, 12) - torch.eye(12)
+    assert torch.equal(dense_adjacency(out.edge_index, out[name], 12), expected)
+
+
+def test_a_relation_that_gains_no_loops_is_sorted_with_all_its_data():
+    data, index = HeteroData(a={"num_nodes": 12}, b={"num_nodes": 12}), graph("directed").edge_index
+    data["a", "to", "b"].update({"edge_index": index, "time": index[0], "edge_label": index[1]})
+    out = SERWTransform(2)(data)["to"]
+    assert torch.equal(out.edge_index, sort_edge_index(index))
+    assert torch.equal(torch.stack([out.time, out.edge_label]), out.edge_index)
 
 
 def test_integer_weights_get_exact_loops():
@@ -79,12 +92,12 @@ def test_integer_weights_get_exact_loops():
     assert_close(SERWTransform(2)(once).edge_serw, once.edge_serw)
 
 
-@pytest.mark.parametrize("by_row", [True, False])
-def test_a_sorted_graph_stays_sorted_with_its_attributes_in_line(by_row, device):
-    data = graph("directed").sort(by_row).to(device)
+@pytest.mark.parametrize("by_row", [True, False, None])
+def test_the_graph_comes_out_sorted_with_its_attributes_in_line(by_row, device):
+    data = (graph("directed") if by_row is None else graph("directed").sort(by_row)).to(device)
     data.edge_attr, data.edge_name = data.edge_index.t().float(), data.edge_index.t().tolist()
     out = SERWTransform(3, fill_value={"edge_attr": -1, "edge_name": [-1, -1]})(data)
-    assert torch.equal(sort_edge_index(out.edge_index, sort_by_row=by_row), out.edge_index)
+    assert torch.equal(sort_edge_index(out.edge_index), out.edge_index)
     expected = out.edge_index.where(out.edge_index[0] != out.edge_index[1], -1).t().tolist()
     assert out.edge_attr.tolist() == out.edge_name == expected
     conv = SERWConv(4, 2, heads=3).to(device)
@@ -232,18 +245,61 @@ def test_a_later_change_of_edges_is_cured_by_transforming_last(later, kind, caug
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("by_row", [True, False])
-@pytest.mark.parametrize("move", [Data.coalesce, T.GCNNorm(), T.AddRemainingSelfLoops()])
-def test_edges_that_are_reordered_afterwards_never_give_another_result(variant, by_row, move):
-    data = KarateClub()[0].sort(by_row)
-    conv, moved = SERWConv(34, 2, heads=4, variant=variant), move(SERWTransform(4, variant)(data))
-    if move is Data.coalesce and (by_row or variant == "sym"):
-        out = conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
-        assert_close(out, conv(data.x, data.edge_index))
-    else:
-        for _ in range(2):
-            with pytest.raises(ValueError, match="on the wrong edges"):
-                conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
+@pytest.mark.parametrize("loops", [True, False])
+@pytest.mark.parametrize("kind", ["weighted", "weighted directed"])
+def test_coalesce_afterwards_changes_nothing(variant, loops, kind):
+    out = SERWTransform(4, variant, loops)(karate_club(kind, shuffled=True))
+    assert_close(out.clone().coalesce().to_dict(), out.to_dict(), atol=0, rtol=0)
+
+
+def sort_by_target(data):
+    data.edge_index = sort_edge_index(data.edge_index, sort_by_row=False)
+    return data
+
+
+def karate_club(kind, shuffled=False):
+    data = KarateClub()[0]
+    source, target = data.edge_index
+    if "weighted" in kind:
+        data.edge_weight = 1.0 + source * target % 5
+    kept = (source < target).nonzero()[:, 0] if "directed" in kind else torch.arange(len(source))
+    return data.edge_subgraph(kept[torch.randperm(len(kept))] if shuffled else kept)
+
+
+@pytest.mark.parametrize("move", [T.GCNNorm(), T.AddRemainingSelfLoops(), sort_by_target])
+@pytest.mark.parametrize(
+    ("variant", "kind"),
+    [
+        *itertools.product(VARIANTS, ["plain", "weighted", "directed"]),
+        ("unnorm", "weighted directed"),
+    ],
+)
+def test_moved_edges_are_refused_for_any_variant_on_any_graph(move, variant, kind):
+    conv, data = SERWConv(34, 2, heads=4), karate_club(kind)
+    # These have the order that the first two moves leave, but with the weights in line.
+    index, edge_serw = serw_norm(data.edge_index, data.edge_weight, 34, heads=4, variant=variant)
+    expected = conv(data.x, index, edge_serw=edge_serw)
+    moved = move(SERWTransform(4, variant)(data))
+    if move is sort_by_target and kind != "directed" and variant == "sym":
+        # Its matrices equal their transposes, so the weights are still in line.
+        assert_close(conv(data.x, moved.edge_index, edge_serw=moved.edge_serw), expected)
+        return
+    if (move, variant, kind) == (sort_by_target, "rw", "weighted"):
+        # Without the edge weights, nothing tells these matrices from their transposes.
+        assert not torch.allclose(
+            conv(data.x, moved.edge_index, edge_serw=moved.edge_serw), expected
+        )
+        return
+    for batch in moved, Batch.from_data_list([moved, moved]):
+        with pytest.raises(ValueError, match="on the wrong edges"):
+            conv(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
+
+
+def test_weights_of_serw_norm_that_coalesce_left_behind_are_refused():
+    data = KarateClub()[0]
+    data.edge_index, data.edge_serw = serw_norm(data.edge_index, heads=4)
+    with pytest.raises(ValueError, match="on the wrong edges"):
+        SERWConv(34, 2, heads=4)(data.x, data.coalesce().edge_index, edge_serw=data.edge_serw)
 
 
 def test_a_weighted_relation_without_node_counts():

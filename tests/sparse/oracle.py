@@ -4,7 +4,6 @@ import torch
 from torch.testing import assert_close
 
 from pyg_mer.sparse import Pattern, SparseMatrix
-from pyg_mer.sparse.softmax import row_softmax
 
 
 def check_product(degrees, heads, channels, dtype, device, cols=6):
@@ -46,7 +45,8 @@ def check_softmax(degrees, heads, dtype, device, cols=6):
         parts = torch.nn.functional.leaky_relu(sums, 0.3).split(degrees)
         expected = torch.cat([part.softmax(0) for part in parts]).to(dtype)
         of_edges = pattern.sort(edge.to(device)) if len(given) == 3 else None
-        out = row_softmax(pattern, target.to(device), source.to(device), of_edges, 0.3)
+        out = pattern.pair_scores(target.to(device), source.to(device), of_edges, None, 0.3)
+        out = SparseMatrix(pattern, out).softmax()
         out = pattern.unsort(out.values).cpu()
         assert_close(out, expected, **tolerance)
         assert_close(

@@ -3,8 +3,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-from pyg_mer.sparse import SparseMatrix, inverse_power
-from pyg_mer.sparse.operators import entry_dots, product
+from pyg_mer.sparse import SparseMatrix, inverse_power, operators
 
 pytestmark = pytest.mark.usefixtures("kernel")
 
@@ -72,16 +71,19 @@ def test_operand_of_another_size_is_refused():
 
 def test_operators_are_registered_correctly(device, kernel):
     matrix, _ = random_matrix((7, 5), 15, (2,), device)
-    structure = (*matrix.pattern.by_row[:2], *matrix.pattern.by_col)
-    left, right, add = (
+    axes = (*matrix.pattern.by_row[:2], *matrix.pattern.by_col, kernel)
+    left, right, add, edge = (
         torch.randn(size, 6, dtype=torch.float64, device=device, requires_grad=True)
-        for size in (7, 5, 7)
+        for size in (7, 5, 7, 15)
     )
     values, check = matrix.values.requires_grad_(), torch.library.opcheck
+    weight = add[0].detach().clone().requires_grad_()
     reports = [
-        check(product.registered, (right, values, None, add, *structure, False, kernel)),
-        check(product.registered, (left, values, None, None, *structure, True, kernel)),
-        check(entry_dots.registered, (left, right, *structure, 2, kernel)),
+        check(operators.product.registered, (*axes, right, values, None, add, False)),
+        check(operators.product.registered, (*axes, left, values, None, None, True)),
+        check(operators.entry_dots.registered, (*axes, left, right, 2)),
+        check(operators.softmax.registered, (*axes, values)),
+        check(operators.pair_scores.registered, (*axes, left, right, edge, weight, 2, 0.2)),
     ]
     assert {outcome for report in reports for outcome in report.values()} == {"SUCCESS"}
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.embedding.graph import Matrix, Vector
-from pyg_mer.inputs import as_tensor
+from pyg_mer.inputs import as_dense
 
 Input: TypeAlias = Matrix | tuple[Matrix, Vector]
 
@@ -48,7 +48,7 @@ def _read_input(
             f"{type(given).__name__}. Convert numbers with torch.tensor, and join rows that are "
             "tensors with torch.stack."
         )
-    parts = [as_tensor(name, part).to_dense() for part in parts]
+    parts = [as_dense(name, part) for part in parts]
     for part in parts:
         check_same_device(name, part.device, "edge_index", device)
     values = parts[0].detach()

@@ -8,11 +8,11 @@ from torch_geometric.utils import scatter
 
 from pyg_mer.embedding.attributes import as_dense, map_entries, select_columns
 from pyg_mer.embedding.ep.embedders import Encoder
-from pyg_mer.embedding.ep.rows import RowSelection, select_rows
 from pyg_mer.embedding.units import ColumnUnits
+from pyg_mer.linalg.dense import linear
 from pyg_mer.sparse import Features, SparseMatrix
-from pyg_mer.sparse.dense_products import linear
 from pyg_mer.sparse.features import SPARSE_DENSITY
+from pyg_mer.sparse.rows import RowSelection
 
 
 class Identities(NamedTuple):
@@ -34,7 +34,7 @@ class Identities(NamedTuple):
 
 
 class Words(NamedTuple):
-    """The columns of `x`: each node's shares of its words, and its measurements."""
+    """The columns of `x`: the proportions of each node's words, and its measurements."""
 
     shares: Features
     counts: Tensor
@@ -54,10 +54,7 @@ class Words(NamedTuple):
         return Words(shares, self.counts)
 
     def select(self, nodes: Tensor) -> "Words":
-        counts = self.counts.index_select(0, nodes)
-        if isinstance(self.shares, SparseMatrix):
-            return Words(select_rows(self.shares, nodes), counts)
-        return Words(self.shares.index_select(0, nodes), counts)
+        return Words(self.shares.index_select(0, nodes), self.counts.index_select(0, nodes))
 
     def embed(self, table: torch.nn.Module) -> Tensor:
         assert isinstance(table, torch.nn.Embedding)

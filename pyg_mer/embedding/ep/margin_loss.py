@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_mer.embedding.ep.label_types import LabelType
-from pyg_mer.sparse import SparseMatrix, use_kernel
-from pyg_mer.sparse.backends import backend, choice
+from pyg_mer.embedding.ep.triplets import triplet_losses
+from pyg_mer.kernels.primitive import choice, use_kernel
+from pyg_mer.sparse import SparseMatrix
 
 
 class Triplets(NamedTuple):
@@ -34,7 +35,7 @@ class _MarginLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, h: Tensor, triplets: Triplets) -> Tensor:
         r, rest = triplets.neighbors @ h, (triplets.pairs, triplets.weight, triplets.margin)
-        losses, direct = backend(h).triplet_losses(r, h, *rest)
+        losses, direct = triplet_losses(r, h, *rest)
         ctx.save_for_backward(r, direct)  # `r` now holds its own gradient.
         ctx.transposed, ctx.kernel = triplets.transposed, choice.kernel
         return losses.sum()

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
 from pyg_mer.checks import (
+    as_count,
     check_choice,
-    check_count,
     check_positive,
     check_probability,
     check_same_device,
@@ -23,13 +23,13 @@ from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.ep.reconstruction import Reconstruction
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
-from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_graph, stated_nodes
-from pyg_mer.embedding.progress import progress_bar
-from pyg_mer.embedding.seeds import check_seed, seeded_generator
+from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input, stated_nodes
+from pyg_mer.embedding.seeds import read_seed, seeded_generator
 from pyg_mer.embedding.sources import single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
 from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
+from pyg_mer.progress import progress_bar
 
 READOUTS = ("blended", "own")
 
@@ -99,16 +99,15 @@ class EmbeddingPropagation(FittedModule):
             isinstance(module, torch.nn.Module) for module in encoders.values()
         ):
             raise TypeError(f"'encoders' must map names to torch modules, but is {encoders!r}.")
-        check_count("num_nodes", num_nodes, maximum=MAX_INDEX)
-        check_count("in_channels", in_channels, minimum=0, maximum=MAX_INDEX)
+        num_nodes = as_count("num_nodes", num_nodes, maximum=MAX_INDEX)
+        in_channels = as_count("in_channels", in_channels, minimum=0, maximum=MAX_INDEX)
         num_types = 1 + (in_channels > 0) + len(encoders)
-        check_count("embedding_dim", embedding_dim, minimum=num_types)
+        embedding_dim = as_count("embedding_dim", embedding_dim, minimum=num_types)
         check_choice("attributes", attributes, ATTRIBUTES)
         check_choice("word_counts", word_counts, (True, False))
         check_choice("readout", readout, READOUTS)
         if margin is not None:
             check_positive("margin", margin)
-        check_seed(seed)
         self.num_nodes = num_nodes
         self.in_channels = in_channels
         self.embedding_dim = embedding_dim
@@ -116,9 +115,9 @@ class EmbeddingPropagation(FittedModule):
         self.word_counts = word_counts
         self.readout = readout
         self.margin = margin
-        self.seed = seed
-        width, remainder = divmod(int(embedding_dim), int(num_types))
-        self._check_tables_fit(4 * (int(num_nodes) + int(in_channels)) * width, None)
+        self.seed = read_seed(seed)
+        width, remainder = divmod(embedding_dim, num_types)
+        self._check_tables_fit(4 * (num_nodes + in_channels) * width, None)
         self.identities = empty_table(num_nodes, width + remainder, sparse)
         self.words = empty_table(in_channels, width) if in_channels else None
         self.encoders = torch.nn.ModuleDict(
@@ -188,7 +187,7 @@ class EmbeddingPropagation(FittedModule):
         Returns:
             The model.
         """
-        check_count("epochs", epochs)
+        epochs = as_count("epochs", epochs)
         if lr is not None:
             check_positive("lr", lr)
         check_positive("encoder_lr", encoder_lr)
@@ -212,7 +211,9 @@ class EmbeddingPropagation(FittedModule):
                 learners = [Learner(self.identities, lr, identity_decay)]
                 learners += [] if words is None else [Learner(words, lr, word_decay)]
                 learners += [Learner(encoder, encoder_lr) for encoder in self.encoders.values()]
-                with progress_bar(self, progress, " steps", epochs * len(sampler)) as bar:
+                with progress_bar(
+                    type(self).__name__, progress, " steps", total=epochs * len(sampler)
+                ) as bar:
                     training.train(learners, sampler, epochs, bar)
             self.fitted.fill_(True)
         return self
@@ -292,7 +293,7 @@ class EmbeddingPropagation(FittedModule):
         """
         self._check_fitted()
         fewest = max(self.num_nodes, 0 if self.in_channels else count_rows(inputs))
-        graph = read_graph(x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest)
+        graph = read_input(x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest)
         device, table = self.fitted.device, self.identities.weight
         check_same_device("edge_index", graph.x.device, "model", device)
         self._check_output_fits(graph.num_nodes, table.dtype, device)
@@ -315,7 +316,7 @@ class EmbeddingPropagation(FittedModule):
                 f"The graph has {x.num_nodes} nodes but 'num_nodes' is {self.num_nodes}. "
                 "Make a model for this graph."
             )
-        return read_graph(x, edge_index, edge_weight, self.num_nodes)
+        return read_input(x, edge_index, edge_weight, self.num_nodes)
 
     @property
     def _precision(self) -> torch.dtype:
@@ -356,15 +357,15 @@ class EmbeddingPropagation(FittedModule):
             batch_size = defaults.batch_size(
                 self.num_nodes, self.embedding_dim, bool(self.encoders)
             )
-        check_count("batch_size", batch_size)
+        batch_size = as_count("batch_size", batch_size)
         if num_neighbors is not None:
-            check_count("num_neighbors", num_neighbors, maximum=MAX_INDEX)
+            num_neighbors = as_count("num_neighbors", num_neighbors, maximum=MAX_INDEX)
         labels = [
             each.for_training(columns) if isinstance(each, Words) else each for each in labels
         ]
         margin = self.margin or defaults.margin(graph.frequency * self.is_word.to(graph.x.device))
         types = [TypeSampler(each, margin) for each in self._reconstructions(graph, labels)]
-        return Sampler(types, int(batch_size), num_neighbors, seeded_generator(self.seed))
+        return Sampler(types, batch_size, num_neighbors, seeded_generator(self.seed))
 
     def _embedders(self) -> list[torch.nn.Module]:
         tables = [self.identities] if self.words is None else [self.identities, self.words]

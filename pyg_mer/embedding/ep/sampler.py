@@ -9,8 +9,8 @@ from torch.utils.data import get_worker_info
 
 from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.ep.reconstruction import Reconstruction
-from pyg_mer.embedding.ep.rows import RowSelection
 from pyg_mer.sparse import SparseMatrix
+from pyg_mer.sparse.rows import RowSelection
 
 DRAWS = 2**52  # Random integers are below this.
 

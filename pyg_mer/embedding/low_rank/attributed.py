@@ -41,8 +41,8 @@ def half_width(embedding_dim: int) -> int:
 
 def fit_attributes(
     settings: Settings, graphs: Passes[InputGraph], census: Census, generator: torch.Generator
-) -> tuple[dict[str, Tensor], Solution | None]:
-    """The fitted state, and the solved problem if the read-out has one."""
+) -> tuple[dict[str, Tensor], Solution | None, Passes[Centered]]:
+    """The fitted state, the solved problem if the read-out has one, and the prepared graphs."""
     nodes, hops, is_used = census.num_nodes, settings.num_hops, census.frequency > 0
     is_centered = settings.readout != "thesis"
     units = weighted_units(graphs, census, settings.attributes, settings.idf)
@@ -60,7 +60,7 @@ def fit_attributes(
             "The rows of 'x' are all alike, or are words that differ only in their total. Pass "
             "attributes='measured' to keep the totals, add a column such as the degree, or for "
             "a single graph pass None as 'x' to embed its links.",
-            stacklevel=4,
+            stacklevel=5,
         )
     found = units._asdict() | {"is_used": is_used, "mean": mean}
     solution, stretched = None, basis
@@ -69,21 +69,23 @@ def fit_attributes(
         solution = problem.solve()
         if not is_centered:
             form = RotatedForm.fit(parts, basis, solution.z, hops, nodes, generator)
-            return found | form._asdict(), solution
+            return found | form._asdict(), solution, parts
         stretched = basis.mixed(parts.agree(direction_weights(problem, solution)))
     found |= LinearForm.fit(parts, stretched.formed(), hops, nodes)._asdict()
     spare = settings.embedding_dim - 2 * len(gram)
     if settings.nonlinear and spare > 0 and len(gram) > 0:
         found |= NonlinearForm.fit(parts, basis.formed(), spare, nodes, generator)._asdict()
-    return found, solution
+    return found, solution, parts
 
 
-def embed_attributes(
-    settings: Settings, graph: InputGraph, x: Features, state: Mapping[str, Tensor]
-) -> Tensor:
+def in_fitted_units(graph: InputGraph, x: Features, state: Mapping[str, Tensor]) -> Centered:
     """`x` holds the graph's attributes in the columns of `state`."""
     x = _prepared(x, part_of(state, ColumnUnits, x.device), state["is_used"].to(x.device))
-    part = Centered(graph, x, state["mean"], state["edge_unit"])
+    return Centered(graph, x, state["mean"], state["edge_unit"])
+
+
+def embed_attributes(settings: Settings, part: Centered, state: Mapping[str, Tensor]) -> Tensor:
+    x, graph = part.x, part.graph
     form: Any = RotatedForm if "smoothed_projection" in state else LinearForm
     own, smoothed = part_of(state, form, x.device).halves(part, settings.num_hops)
     out = own.new_empty(len(own), settings.embedding_dim, dtype=graph.output_dtype)

@@ -5,8 +5,8 @@ from functools import cached_property
 from torch import Tensor
 
 from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.sparse import Features, SparseMatrix
-from pyg_mer.sparse.dense_products import full_product, inner_products
 
 
 class Centered:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import dense_blocks
 from pyg_mer.embedding.low_rank.centered import Centered
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.units import Census
 from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.linalg.dense import inner_products
 from pyg_mer.linalg.subspace import Basis, principal_axes
-from pyg_mer.sparse.dense_products import inner_products
 from pyg_mer.sparse.features import SPARSE_DENSITY
 
 OVERSAMPLING = 16
@@ -37,8 +36,8 @@ def _square(parts: Passes[Centered], mean: Tensor, census: Census, size: int) ->
 
     def square(part: Centered) -> Tensor:
         total = mean.new_zeros(width, width)
-        for block in dense_blocks(part.x, BLOCK_ROWS):
-            total += gram(block - part.mean)
+        for block in part.x.split(BLOCK_ROWS):
+            total += gram(block.to_dense() - part.mean)
         return total
 
     return parts.sum(square, width, width)

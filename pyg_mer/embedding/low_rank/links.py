@@ -12,9 +12,9 @@ from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.units import Census
 from pyg_mer.graph.smoothing import random_walk, sum_of_steps
+from pyg_mer.linalg.dense import full_product
 from pyg_mer.linalg.subspace import principal_axes
 from pyg_mer.sparse import SparseMatrix, inverse_power
-from pyg_mer.sparse.dense_products import full_product
 
 # Directions of the links for each column of the output. Smoothing shows which of them to keep.
 WIDENING = 1.25

@@ -7,18 +7,25 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_mer.checks import check_choice, check_count, check_positive
-from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_graph
-from pyg_mer.embedding.low_rank.attributed import embed_attributes, fit_attributes, half_width
+from pyg_mer.checks import as_count, check_choice, check_positive
+from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input
+from pyg_mer.embedding.low_rank.attributed import (
+    embed_attributes,
+    fit_attributes,
+    half_width,
+    in_fitted_units,
+)
+from pyg_mer.embedding.low_rank.centered import Centered
 from pyg_mer.embedding.low_rank.links import LinkForm, fit_links
 from pyg_mer.embedding.low_rank.narrowing import Narrowing
 from pyg_mer.embedding.low_rank.solver import PENALTIES, Solution
-from pyg_mer.embedding.progress import progress_bar
-from pyg_mer.embedding.seeds import check_seed, seeded_generator
-from pyg_mer.embedding.sources import read_source
+from pyg_mer.embedding.passes import Passes
+from pyg_mer.embedding.seeds import read_seed, seeded_generator
+from pyg_mer.embedding.sources import read_source, single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
 from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
 from pyg_mer.limits import MAX_STEPS, check_fits_memory
+from pyg_mer.progress import progress_bar
 from pyg_mer.sparse import SparseMatrix
 
 READOUTS = ("weighted", "plain", "thesis")
@@ -103,7 +110,7 @@ class LowRankEmbedding(FittedModule):
             num_hops = 3 if num_hops is None else num_hops
             penalty = "nuclear" if penalty is None else penalty
             penalty_weight = 1.0 if penalty_weight is None else penalty_weight
-        self.embedding_dim = embedding_dim
+        self.embedding_dim = as_count("embedding_dim", embedding_dim, minimum=2)
         self.attributes = attributes
         self.nonlinear = nonlinear
         self.readout = readout
@@ -111,19 +118,17 @@ class LowRankEmbedding(FittedModule):
         self.penalty = "semidefinite" if penalty is None else penalty
         self.penalty_weight = penalty_weight
         self.idf = idf
-        self.seed = seed
-        check_count("embedding_dim", embedding_dim, minimum=2)
+        self.seed = read_seed(seed)
         cause = f"'embedding_dim' is {embedding_dim}"
-        check_fits_memory(8 * int(embedding_dim) ** 2, None, cause, "Lower it.")
+        check_fits_memory(8 * self.embedding_dim**2, None, cause, "Lower it.")
         check_choice("attributes", attributes, ATTRIBUTES)
         check_choice("nonlinear", nonlinear, (True, False))
         check_choice("readout", readout, READOUTS)
-        check_count("num_hops", self.num_hops, maximum=MAX_STEPS)
+        self.num_hops = as_count("num_hops", self.num_hops, maximum=MAX_STEPS)
         check_choice("penalty", self.penalty, PENALTIES)
         if penalty_weight is not None:
             check_positive("penalty_weight", penalty_weight)
         check_choice("idf", idf, (None, True, False))
-        check_seed(seed)
         self.solution: Solution | None = None
 
     @property
@@ -159,22 +164,50 @@ class LowRankEmbedding(FittedModule):
         Returns:
             The model.
         """
-        with progress_bar(self, progress, " batches") as bar:
+        with progress_bar(type(self).__name__, progress, " batches") as bar:
             device = self.fitted.device
-            graphs = read_source(x, edge_index, edge_weight, num_nodes, device, process_group, bar)
-            for graph in () if graphs.streamed else graphs.items():
-                self._check_output_fits(graph.num_nodes, graphs.dtype, graphs.device)
-            with torch.autocast(graphs.device.type, enabled=False):
-                census, generator = Census.take(graphs), seeded_generator(self.seed)
-                if graphs.width:
-                    found, solution = fit_attributes(self, graphs, census, generator)
-                else:
-                    sizes = self.embedding_dim, self.num_hops
-                    found, solution = fit_links(graphs, census, *sizes, generator)._asdict(), None
+            self._fit(
+                read_source(x, edge_index, edge_weight, num_nodes, device, process_group, bar)
+            )
+        return self
+
+    @torch.no_grad()
+    def fit_transform(
+        self,
+        x: Matrix | Data | None,
+        edge_index: Matrix | None = None,
+        edge_weight: Vector | None = None,
+        *,
+        num_nodes: int | None = None,
+        progress: bool | None = None,
+    ) -> Tensor:
+        """Fits the model on one graph and embeds its nodes, reading and preparing it only once.
+
+        The arguments are those of `fit`, and the result is that of calling the model.
+        """
+        return self._fit_and_embed(read_input(x, edge_index, edge_weight, num_nodes), progress)
+
+    def _fit_and_embed(self, graph: InputGraph, progress: bool | None) -> Tensor:
+        with progress_bar(type(self).__name__, progress, " batches") as bar:
+            parts = self._fit(single(graph, bar))
+        return self._embed(graph, None if parts is None else next(iter(parts.items())))
+
+    def _fit(self, graphs: Passes[InputGraph]) -> Passes[Centered] | None:
+        """Returns the graphs with their attributes in the fitted units, if they have any."""
+        for graph in () if graphs.streamed else graphs.items():
+            self._check_output_fits(graph.num_nodes, graphs.dtype, graphs.device)
+        with torch.autocast(graphs.device.type, enabled=False):
+            census, generator = Census.take(graphs), seeded_generator(self.seed)
+            solution = parts = None
+            if graphs.width:
+                found, solution, parts = fit_attributes(self, graphs, census, generator)
+            else:
+                sizes = self.embedding_dim, self.num_hops
+                found = fit_links(graphs, census, *sizes, generator)._asdict()
         common = {"fitted": torch.tensor(True, device=graphs.device), "edge_unit": census.edge_unit}
         self._buffers = {name: value.contiguous() for name, value in (common | found).items()}
         self.solution, self._narrowing = solution, None
-        return self
+        return parts
 
     @torch.no_grad()
     def forward(
@@ -201,23 +234,26 @@ class LowRankEmbedding(FittedModule):
         """
         self._check_fitted()
         known = 0 if self.in_channels else len(self.get_buffer("rarity"))
-        graph = read_graph(x, edge_index, edge_weight, num_nodes, fewest_nodes=known)
+        graph = read_input(x, edge_index, edge_weight, num_nodes, fewest_nodes=known)
         graph.check_width(self.in_channels, "the model was fitted on")
-        device = graph.x.device
-        self._check_output_fits(graph.num_nodes, graph.x.dtype, device)
-        with torch.autocast(device.type, enabled=False):
-            if self.in_channels:
-                return self._embed_attributes(graph)
-            adjacency = graph.adjacency_in(self.edge_unit, graph.x.dtype)
-            form = part_of(self._state(), LinkForm, device)
-            return form.embed(adjacency, self.embedding_dim, self.num_hops)
+        self._check_output_fits(graph.num_nodes, graph.x.dtype, graph.x.device)
+        return self._embed(graph, None)
 
-    def _embed_attributes(self, graph: InputGraph) -> Tensor:
+    def _embed(self, graph: InputGraph, prepared: Centered | None) -> Tensor:
         x, state = graph.x, self._state()
-        if isinstance(x, SparseMatrix) and len(x.values) < self.in_channels:
-            self._narrowing = self._narrowing or Narrowing(state)
-            x, state = self._narrowing.apply(x)
-        return embed_attributes(self, graph, x, state)
+        with torch.autocast(x.device.type, enabled=False):
+            if not self.in_channels:
+                adjacency = graph.adjacency_in(self.edge_unit, x.dtype)
+                form = part_of(state, LinkForm, x.device)
+                return form.embed(adjacency, self.embedding_dim, self.num_hops)
+            if (
+                prepared is None
+                and isinstance(x, SparseMatrix)
+                and len(x.values) < self.in_channels
+            ):
+                self._narrowing = self._narrowing or Narrowing(state)
+                x, state = self._narrowing.apply(x)
+            return embed_attributes(self, prepared or in_fitted_units(graph, x, state), state)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._narrowing = None

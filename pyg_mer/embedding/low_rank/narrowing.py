@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_mer.embedding.attributes import BLOCK_ENTRIES
+from pyg_mer.kernels import Compressed
 from pyg_mer.sparse import Pattern, SparseMatrix
-from pyg_mer.sparse.backends.compressed import Compressed
 
 # The matrices that have a row for each used column.
 PROJECTIONS = ("projection", "smoothed_projection", "profile_basis")

@@ -16,9 +16,9 @@ from pyg_mer.embedding.attributes import column_sums
 from pyg_mer.embedding.low_rank.centered import Centered
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.linalg.subspace import whitening
 from pyg_mer.sparse import inverse_power
-from pyg_mer.sparse.dense_products import full_product, inner_products
 
 SHARPNESS = 2.0
 DEGREE_WEIGHT = 0.35

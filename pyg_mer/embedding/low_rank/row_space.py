@@ -7,8 +7,8 @@ from torch import Tensor
 
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.limits import check_fits_memory
+from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.linalg.subspace import Basis, leading_subspace
-from pyg_mer.sparse.dense_products import full_product, inner_products
 
 
 class Rows(Protocol):

@@ -1,0 +1,152 @@
+"""Compiles kernels, keeps them on disk, and starts the threads that run them.
+
+A kernel is compiled as a serial C function, and one parallel loop calls whichever it is given. A
+parallel build of each would take several times as long, and could not run in a forked process.
+"""
+
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numba
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core.caching import FunctionCache
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic
+
+from pyg_mer.compat import start_method_left_open
+
+_ELEMENTS = {
+    torch.float64: types.float64,
+    torch.float32: types.float32,
+    torch.bfloat16: types.uint16,
+    torch.int64: types.int64,
+    torch.int32: types.int32,
+}
+_I64 = ir.IntType(64)
+_ENTRY = types.int64(types.voidptr, types.int64, types.int64, types.int64, types.int64)
+# Numba keys its cache by a pickle of the closure, which is stable for text but not for functions.
+_sources: dict[str, tuple[Any, types.Tuple]] = {}
+
+
+class Fixed(int):
+    """An argument that is a constant of the compilation, as the length of a vector must be."""
+
+
+class Job(NamedTuple):
+    """One of `parts` shares of the work. All parts finish a phase before any starts the next."""
+
+    phase: int
+    part: int
+    parts: int
+
+
+def build_entry(jitted: Any, kinds: tuple[Any, ...]) -> Any:
+    """The C function that unpacks arguments of these kinds, and runs some phases of one part."""
+    function = jitted.py_func
+    description = f"{function.__name__} {kinds} {_source_digest(inspect.getfile(function))}"
+    _sources[description] = jitted, types.Tuple([_numba_type(kind) for kind in kinds])
+
+    def entry(words: Any, first_phase: int, phases: int, part: int, parts: int) -> int:
+        total = 0
+        for phase in range(first_phase, first_phase + phases):
+            total += _call_kernel(description, Job(phase, part, parts), words)
+        return total
+
+    # Builds that shared a name would share files, which two processes could then mix up.
+    entry.__qualname__ = f"{function.__name__}_{_digest(description.encode())}"
+    return _cached(functools.partial(numba.cfunc, _ENTRY), entry)
+
+
+def _numba_type(kind: Any) -> types.Type:
+    if isinstance(kind, Fixed):
+        return types.IntegerLiteral(int(kind))
+    if isinstance(kind, torch.dtype):
+        return types.CPointer(_ELEMENTS[kind])
+    return types.float64 if kind is float else types.int64
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@functools.cache
+def _source_digest(file: str) -> str:
+    """Numba notices changes only to the file of a cached function, not to those that it calls."""
+    paths = [Path(file), *sorted(Path(__file__).parent.glob("*.py"))]
+    return _digest(b"".join(map(Path.read_bytes, paths)))
+
+
+def _cached(decorator: Callable[..., Any], function: Callable[..., int]) -> Any:
+    """Compiles through the disk cache. A damaged one is emptied, and an unusable one left out."""
+    for _ in range(2):
+        try:
+            return decorator(cache=True)(function)
+        except NumbaError:
+            raise
+        except Exception:  # Unpickling a damaged file can raise nearly anything.
+            with suppress(RuntimeError, OSError):
+                FunctionCache(function).flush()
+    return decorator(cache=False)(function)
+
+
+@intrinsic(prefer_literal=True)
+def _call_kernel(typing: Any, description: Any, job: Any, words: Any) -> Any:
+    jitted, kinds = _sources[description.literal_value]
+    callee = types.Dispatcher(jitted)
+    signature = callee.get_call_type(typing, (job, *kinds), {})
+
+    def lower(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        start = builder.bitcast(values[2], _I64.as_pointer())
+        arguments = [values[1]]
+        for position, kind in enumerate(kinds):
+            word = builder.gep(start, [_I64(position)])
+            word = builder.bitcast(word, context.get_value_type(kind).as_pointer())
+            arguments.append(builder.load(word, align=1))
+        build = jitted.overloads[signature.args]
+        context.add_linking_libs([build.library])
+        result = context.call_internal(builder, build.fndesc, signature, arguments)
+        return _I64(0) if signature.return_type == types.none else result
+
+    return types.int64(description, job, words), lower
+
+
+@intrinsic
+def _call_entry(_: Any, address: Any, words: Any, phase: Any, part: Any, parts: Any) -> Any:
+    def lower(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        entry = builder.inttoptr(values[0], ir.FunctionType(_I64, [_I64] * 5).as_pointer())
+        return builder.call(entry, [*values[1:3], _I64(1), *values[3:]])
+
+    return types.int64(*[types.int64] * 5), lower
+
+
+def _run_phases(address: int, words: int, phases: int, parts: int, threads: int) -> int:
+    total, before = 0, numba.get_num_threads()
+    numba.set_num_threads(threads)
+    for phase in range(phases):
+        for part in numba.prange(parts):
+            total += _call_entry(address, words, phase, part, parts)
+    numba.set_num_threads(before)
+    return total
+
+
+@functools.cache
+def parallel_loop() -> Any:
+    """Starts Numba's threads, and leaves the settings of the process as they were."""
+    threads, priority = torch.get_num_threads(), numba.config.THREADING_LAYER_PRIORITY
+    if sys.platform == "darwin":  # There, a second OpenMP beside torch's is reported to crash.
+        numba.config.THREADING_LAYER_PRIORITY = ["workqueue", "tbb", "omp"]
+    with start_method_left_open():
+        numba.get_num_threads()
+    numba.config.THREADING_LAYER_PRIORITY = priority
+    if torch.get_num_threads() != threads:  # Starting, Numba resets the OpenMP that both share.
+        torch.set_num_threads(threads)
+    signature = types.int64(*[types.int64] * 5)
+    return _cached(functools.partial(numba.njit, signature, parallel=True, nogil=True), _run_phases)
