@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric import datasets
 from torch_geometric.data import Data, Dataset
-from torch_geometric.utils import to_undirected
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
 from benchmarks.store import Results as Results
 
@@ -52,6 +54,13 @@ def _squirrel(path: Path) -> Data:
 
 def load(name: str, root: Path) -> Dataset:
     return LOADERS[name](root)
+
+
+def gcn_matrix(edge_index: Tensor, nodes: int) -> Tensor:
+    """GCN's normalised matrix, as CSR with 32-bit indices."""
+    matrix = to_torch_csr_tensor(*gcn_norm(edge_index, None, nodes), nodes)
+    parts = matrix.crow_indices().int(), matrix.col_indices().int(), matrix.values()
+    return torch.sparse_csr_tensor(*parts, matrix.shape)
 
 
 def argument_parser(
@@ -94,11 +103,6 @@ def sample_seconds(work: Callable[[], Any], device: torch.device, total: float) 
     return times
 
 
-def peak_mebibytes(work: Callable[[], Any], device: torch.device) -> float:
-    """The most tensor memory that a call holds at once, above what was allocated before it."""
-    return _peaks([work], device)[0]
-
-
 def peaks_of_steps(
     set_up: Callable[[], Callable[[], Any]], first_steps: int, device: torch.device
 ) -> list[float]:
@@ -110,11 +114,7 @@ def peaks_of_steps(
         for _ in range(first_steps):
             made[0]()
 
-    return _peaks([begin, lambda: made[0]()], device)
-
-
-def _peaks(stages: list[Callable[[], Any]], device: torch.device) -> list[float]:
-    peaks = []
+    stages, peaks = [begin, lambda: made[0]()], []
     if device.type == "cuda":
         before = torch.cuda.memory_allocated(device)
         for stage in stages:
@@ -159,3 +159,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Prints Markdown, as the docs hold it."""
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
     print(lines[0], "|" + "---|" * len(header), *lines[1:], "", sep="\n", flush=True)
+
+
+def print_section(
+    title: str, text: str, header: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    print(f"## {title}\n\n{text}\n")
+    print_table(header, rows)

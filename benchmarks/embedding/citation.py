@@ -38,7 +38,7 @@ def print_public(get: partial, options: Namespace) -> None:
         runs = [get(scores.public, method, name, seed) for seed in seeds]
         return " / ".join(f"{statistics.mean(each):.1f}" for each in zip(*runs, strict=True))
 
-    page.section(
+    harness.print_section(
         "Public splits",
         "Test accuracy of logistic regression, with `C` chosen on the validation nodes / with "
         f"`C = 1`. Each is the mean of {len(few_seeds(options))} fits, but DGI is trained once.",
@@ -48,7 +48,7 @@ def print_public(get: partial, options: Namespace) -> None:
 
 
 def print_dgi_epochs(options: Namespace) -> None:
-    page.section(
+    harness.print_section(
         "DGI's epochs",
         "For each seed, the first epoch at which DGI reaches its published accuracy on the public "
         f"split, or else its best of {2 * options.dgi_epochs}. It is checked on the test nodes "
@@ -91,7 +91,7 @@ def print_by_class(get: partial, unseen: bool, options: Namespace) -> None:
         f"{TUNING_SPLITS} splits chose its margin from {', '.join(map(str, MARGINS))}."
     )
     title = f"20 labels a class, test nodes {'unseen' if unseen else 'seen'}"
-    page.section(title, protocol, ["Method", *options.graphs], rows)
+    harness.print_section(title, protocol, ["Method", *options.graphs], rows)
 
 
 def print_links(get: partial, options: Namespace) -> None:
@@ -100,7 +100,7 @@ def print_links(get: partial, options: Namespace) -> None:
         return harness.mean_and_deviation(runs)
 
     names = [name for name in options.graphs if name != "PubMed"]
-    page.section(
+    harness.print_section(
         "Link prediction",
         "AUC of cosine similarity between a tenth of the edges, hidden before fitting, and as many "
         f"non-edges, on {len(few_seeds(options))} splits.",

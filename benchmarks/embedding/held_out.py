@@ -36,7 +36,7 @@ def main() -> None:
             cells = [graph[index] for graph in row]
             mean = statistics.mean(map(statistics.mean, cells))
             table.append([method, *map(harness.mean_and_deviation, cells), f"{mean:.1f}"])
-        page.section(title, protocol, ["Method", *options.graphs, "Mean"], table)
+        harness.print_section(title, protocol, ["Method", *options.graphs, "Mean"], table)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,8 +63,3 @@ def methods(options: Namespace) -> str:
 
 def begin(*paragraphs: str) -> None:
     print(*paragraphs, sep="\n\n", end="\n\n")
-
-
-def section(title: str, text: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"## {title}\n\n{text}\n")
-    harness.print_table(header, rows)

@@ -31,7 +31,7 @@ def main() -> None:
         'with skip connections, on `SERWConv`. "Attributes" is `x` with unit rows, and "Smoothed '
         "SVD\" sums hops 1 to 8 of GCN's matrix over those.",
     )
-    page.section(
+    harness.print_section(
         "Inductive PPI",
         "Micro-F1 of logistic regression at `C = 1` on standardised columns, after one fit on the "
         "20 training graphs. The validation graphs chose the defaults of the non-linear form.",

@@ -38,7 +38,7 @@ def print_scores(name: str, results: harness.Results, options: Namespace) -> Non
     rows = {m: page.get(results, options, scores.by_share, m, *settings) for m in methods}
     ours, quoted = rows["LowRankEmbedding"], list(zip(*QUOTED[name], strict=True))
     leads = [statistics.mean(cell) - mean for cell, (mean, _) in zip(ours, quoted, strict=True)]
-    page.section(
+    harness.print_section(
         name,
         "Micro-F1 of a linear SVM at each share of labels, then accuracy and NMI of k-means. A "
         "fixed fifth of the nodes chooses `C` from 0.1 to 100 and is never tested; the quoted "
@@ -58,7 +58,7 @@ def print_optimum(results: harness.Results, options: Namespace) -> None:
     for name in options.graphs:
         ours, gap, steps, theirs = page.get(results, options, scores.optimum, name, WIDTHS[name])
         rows.append([name, f"{ours:.4f}", f"{gap:.0e}", steps, f"{theirs:.4f}"])
-    page.section(
+    harness.print_section(
         "The optimum",
         "The nuclear-norm objective at the published settings, from our solver and from the "
         "published iteration. Lower is better, and 0 steps means that the closed form was optimal.",

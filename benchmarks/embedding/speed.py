@@ -17,7 +17,7 @@ def print_citation(get: partial, options: Namespace) -> None:
         dgi = statistics.median(get(times.dgi_run, name, n, seed) for seed, n in enumerate(epochs))
         listed = ", ".join(map(str, epochs))
         rows.append([name, f"{ours:.2f}", f"{other:.2f}", harness.with_ratio(dgi, ours), listed])
-    page.section(
+    harness.print_section(
         "Citation graphs",
         "Seconds with the defaults. DGI's is the median of whole runs on this package's sparse "
         "products, one for each seed, which stop at the epoch that reached its published accuracy "
@@ -30,7 +30,7 @@ def print_citation(get: partial, options: Namespace) -> None:
 def print_small_batches(get: partial, options: Namespace) -> None:
     whole = get(times.whole_graph, "EmbeddingPropagation", "Cora")
     small = get(times.small_batches, options.batch_epochs)
-    page.section(
+    harness.print_section(
         "Schedules of EmbeddingPropagation",
         "Seconds on Cora. Small batches are timed once.",
         ["Schedule", "Seconds"],
@@ -44,7 +44,7 @@ def print_small_batches(get: partial, options: Namespace) -> None:
 def print_ppi(get: partial, options: Namespace) -> None:
     rows = {method: get(times.ppi, method) for method in options.ppi_methods}
     rows |= {f"DGI, epoch {n}": get(times.ppi_with_dgi, n) for n in options.ppi_epochs}
-    page.section(
+    harness.print_section(
         "Inductive PPI",
         "Seconds to fit on the 20 training graphs and embed all 24. Each row of DGI is one whole "
         "run on `SERWConv`.",
@@ -58,7 +58,7 @@ def print_unattributed(get: partial, options: Namespace) -> None:
     for name in options.graphs:
         ours, theirs = (1e3 * get(times.unattributed, method, name) for method in models)
         rows.append([name, harness.figure(ours), harness.with_ratio(theirs, ours)])
-    page.section(
+    harness.print_section(
         "Without attributes",
         "Milliseconds at 128 columns on one thread, since ProNE's sparse products in SciPy use no "
         "more.",

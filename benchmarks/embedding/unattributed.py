@@ -36,7 +36,7 @@ def main() -> None:
             [[get(m, n, options.seeds) for m in WITHOUT_ATTRIBUTES] for n in names]
         )
         rows = [[name, *cells(table)] for name, table in zip(names, found, strict=True)]
-        page.section(
+        harness.print_section(
             title,
             "Micro-F1 with 10% / 50% of the labels, at 128 columns with unit rows: one-vs-rest "
             f"logistic regression at `C = 1`, the mean of {options.seeds} splits. Each node is "

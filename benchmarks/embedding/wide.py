@@ -1,5 +1,6 @@
 """The time to fit and embed the same number of entries, spread over ever more columns."""
 
+from benchmarks import harness
 from benchmarks.embedding import page, times
 
 TIMED = ("LowRankEmbedding", "EmbeddingPropagation")
@@ -19,7 +20,7 @@ def main() -> None:
     get = page.timer("embedding-wide", options)
     columns = [(method, name) for method in TIMED for name in options.graphs]
     page.begin(page.timing(options))
-    page.section(
+    harness.print_section(
         "One graph",
         "Seconds to fit and embed the same entries, as a sparse `x`, in more columns. A column "
         "with entries has to be given a direction, and `EmbeddingPropagation` stores a table row "
@@ -30,7 +31,7 @@ def main() -> None:
             for label, layout in LAYOUTS.items()
         ],
     )
-    page.section(
+    harness.print_section(
         "Many small graphs",
         f"Seconds for `LowRankEmbedding` on a list of {options.pieces} graphs, which are Cora's "
         "nodes in consecutive runs with the edges inside each.",

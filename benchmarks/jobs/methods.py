@@ -11,10 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAT, GCN
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks.embedding.methods import smoothed_svd
+from benchmarks.harness import gcn_matrix
 from benchmarks.mergcn.settings import Settings
 from benchmarks.mergcn.tasks import accuracy, micro_f1
 from benchmarks.propagation.data import Graph
@@ -100,18 +99,15 @@ def corrected_probe(problem: Problem) -> Tensor:
     return problem.rows(problem.test, lambda _: scores)
 
 
-def gcn_matrix(data: Data) -> Tensor:
-    matrix = to_torch_csr_tensor(*gcn_norm(data.edge_index, None, data.num_nodes), data.num_nodes)
-    parts = matrix.crow_indices().int(), matrix.col_indices().int(), matrix.values()
-    return torch.sparse_csr_tensor(*parts, matrix.shape)
-
-
 def features(problem: Problem, data: Data) -> Tensor:
     return F.normalize(data.x, p=1) if problem.normalise else data.x
 
 
 def sgc(problem: Problem) -> Tensor:
-    pairs = ((gcn_matrix(data), features(problem, data)) for data in problem.graphs)
+    pairs = (
+        (gcn_matrix(data.edge_index, data.num_nodes), features(problem, data))
+        for data in problem.graphs
+    )
     return probe(problem, [matrix @ (matrix @ x) for matrix, x in pairs])
 
 
@@ -121,9 +117,8 @@ def network(problem: Problem, make: Callable[..., Any], sparse: bool = False) ->
     for data in problem.graphs:
         x = features(problem, data)
         few = sparse and x.count_nonzero() < SPARSE_DENSITY * x.numel()
-        inputs.append(
-            (x.to_sparse_csr() if few else x, gcn_matrix(data) if sparse else data.edge_index)
-        )
+        edges = gcn_matrix(data.edge_index, data.num_nodes) if sparse else data.edge_index
+        inputs.append((x.to_sparse_csr() if few else x, edges))
     sizes = x.size(1), settings.hidden_channels, settings.num_layers, problem.classes
     model = make(problem, *sizes, dropout=settings.dropout, norm=settings.norm).to(x.device)
     optimizer = torch.optim.Adam(

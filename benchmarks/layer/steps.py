@@ -9,9 +9,9 @@ import torch_geometric.nn as pyg
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
-from torch_geometric.utils import to_torch_csr_tensor
 
 from benchmarks.graphs import random_graph
+from benchmarks.harness import gcn_matrix
 from benchmarks.layer.cases import Case
 from pyg_mer import GATConv, PreparedGraph, SERWConv, serw_norm
 
@@ -49,16 +49,12 @@ def set_ups(case: Case, device: torch.device, compiled: bool) -> dict[str, Calla
         edge_index, edge_serw = serw_norm(edge_index, None, case.nodes, heads=case.heads)
         return edge_index, None, edge_serw
 
-    def normalised(edge_index: Tensor) -> tuple:
-        return gcn_norm(edge_index, None, case.nodes)
-
     def csr(edge_index: Tensor) -> tuple:
-        matrix = to_torch_csr_tensor(*normalised(edge_index), case.nodes)
-        parts = matrix.crow_indices().int(), matrix.col_indices().int(), matrix.values()
-        return (torch.sparse_csr_tensor(*parts, matrix.shape),)
+        return (gcn_matrix(edge_index, case.nodes),)
 
     def sparse_tensor(edge_index: Tensor) -> tuple:
-        return (SparseTensor.from_edge_index(*normalised(edge_index), (case.nodes, case.nodes)),)
+        normalised = gcn_norm(edge_index, None, case.nodes)
+        return (SparseTensor.from_edge_index(*normalised, (case.nodes, case.nodes)),)
 
     options = {"dropout": case.dropout, "edge_dim": case.edge_features or None}
     serw = partial(SERWConv, *sizes, dropout=case.dropout)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.harness import argument_parser, load
+from benchmarks.harness import argument_parser, load, print_section
 from benchmarks.propagation.data import HETEROPHILOUS, HOMOPHILOUS, POINT_CLOUDS, Graph
 from benchmarks.propagation.methods import ours, pyg
 from benchmarks.propagation.protocol import Setup, Trials, score
@@ -15,7 +15,6 @@ from benchmarks.propagation.report import (
     THREE_SCORES,
     means,
     print_protocol,
-    print_section,
     standard_error,
 )
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from benchmarks.harness import argument_parser
+from benchmarks.harness import argument_parser, print_section
 from benchmarks.propagation.data import HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.protocol import Setup, Trials
-from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
+from benchmarks.propagation.report import DRAWS, means, print_protocol
 
 FEATURE_SETS = (*POINT_CLOUDS, "breast cancer", "Cora words", "CiteSeer words")
 KERNELS = [

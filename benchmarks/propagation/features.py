@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from benchmarks.harness import Results, argument_parser
+from benchmarks.harness import Results, argument_parser, print_section
 from benchmarks.propagation.feature_peers import EPOCHS, WIDTH
 from benchmarks.propagation.feature_runs import VALIDATION_NODES, measure
-from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
+from benchmarks.propagation.report import DRAWS, means, print_protocol
 
 DEVELOPMENT = ("Cora", "CiteSeer", "PubMed", "Computers", "BlogCatalog")
 HELD_OUT = ("Wiki", "DBLP")

@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 import torch
 
-from benchmarks.harness import Results, argument_parser
+from benchmarks.harness import Results, argument_parser, print_section
 from benchmarks.propagation.data import DISTORTED_WIDTH, Graph, distorted_digits
 from benchmarks.propagation.methods import ours
 from benchmarks.propagation.protocol import draw_labels, others, score
-from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_protocol, print_section
+from benchmarks.propagation.report import DRAWS, THREE_SCORES, means, print_protocol
 from pyg_mer import knn_affinity
 
 LABELS = (20, 50, 200)

@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from benchmarks.harness import Results, argument_parser
+from benchmarks.harness import Results, argument_parser, print_section
 from benchmarks.propagation.protocol import VALIDATION_SEED
 from benchmarks.propagation.rare_tasks import (
     ALPHAS,
@@ -17,7 +17,7 @@ from benchmarks.propagation.rare_tasks import (
     measure,
     measure_tags,
 )
-from benchmarks.propagation.report import DRAWS, means, print_protocol, print_section
+from benchmarks.propagation.report import DRAWS, means, print_protocol
 
 TAG_DRAWS = 3
 

@@ -1,10 +1,6 @@
 """The Markdown that the scripts print, and the sentences that several of them need."""
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
-
-from benchmarks.harness import print_table
 
 SOURCE = (
     'Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The University of Texas at '
@@ -23,13 +19,6 @@ THREE_SCORES = "Cells are accuracy / balanced accuracy / mean average precision.
 
 def print_protocol(*sentences: str) -> None:
     print(*sentences, end="\n\n")
-
-
-def print_section(
-    title: str, text: str, header: Sequence[str], rows: Iterable[Sequence[object]]
-) -> None:
-    print(f"## {title}\n\n{text}\n")
-    print_table(header, rows)
 
 
 def means(scores: np.ndarray, measures: int = 3) -> str:

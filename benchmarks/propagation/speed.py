@@ -2,9 +2,9 @@
 
 import torch
 
-from benchmarks.harness import Results, argument_parser, figure
+from benchmarks.harness import Results, argument_parser, figure, print_section
 from benchmarks.propagation.data import DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
-from benchmarks.propagation.report import print_protocol, print_section
+from benchmarks.propagation.report import print_protocol
 from benchmarks.propagation.timings import METHODS, graph_alone, neighbor_search, with_features
 
 

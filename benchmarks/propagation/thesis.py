@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import argument_parser
+from benchmarks.harness import argument_parser, print_section
 from benchmarks.propagation.protocol import Setup, Trials
 from benchmarks.propagation.report import (
     CHOSEN,
@@ -13,7 +13,6 @@ from benchmarks.propagation.report import (
     SOURCE,
     means,
     print_protocol,
-    print_section,
     standard_error,
 )
 
