@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from benchmarks.harness import Results
@@ -52,10 +53,7 @@ def score(scores: Tensor, y: Tensor) -> list[float]:
 
 
 def average_precision(scores: Tensor, truth: Tensor) -> float:
-    """In percent. Nodes that tie share the precision at the last of them, as in scikit-learn."""
-    ordered, positive = np.sort(scores.numpy(force=True)), np.sort(scores[truth].numpy(force=True))
-    found, flagged = (len(each) - np.searchsorted(each, positive) for each in (positive, ordered))
-    return 100 * float(np.mean(found / flagged))
+    return 100 * float(average_precision_score(truth.numpy(force=True), scores.numpy(force=True)))
 
 
 def others(nodes: Tensor, size: int) -> Tensor:
