@@ -51,6 +51,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("No CUDA device was found. Run this on a machine with a GPU.")
     shared = ["--device", "cuda", "--root", str(options.root), "--out", str(options.out)]
+    shared += ["--remeasure"] * options.remeasure
     commands = [
         (["-m", *step.removesuffix("{options}").split(), *shared * step.endswith("}")], share)
         for step, share in STEPS

@@ -73,7 +73,13 @@ def argument_parser(
     parser.add_argument("--root", type=Path, default=root, help="where the data sets lie")
     parser.add_argument("--device", type=torch.device, default="cpu", help="cpu or cuda")
     parser.add_argument("--out", type=Path, default="benchmarks/results", help="folder for results")
-    parser.add_argument("--stored", action="store_true", help="measure nothing: use what is stored")
+    reuse = parser.add_mutually_exclusive_group()
+    reuse.add_argument("--stored", action="store_true", help="measure nothing: use what is stored")
+    reuse.add_argument(
+        "--remeasure", action="store_true", help="measure again what is not from the present commit"
+    )
+    # Through this file, publish learns from a script's processes which commits its page shows.
+    parser.add_argument("--commit-log", type=Path, help=argparse.SUPPRESS)
     if seeds is not None:
         parser.add_argument("--seeds", type=int, default=seeds, help="runs for each figure")
     return parser

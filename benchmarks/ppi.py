@@ -26,8 +26,8 @@ so compare its scores only with each other.
 """
 
 
-def measure(example: Path, arguments: str, root: Path, device: torch.device) -> list[float]:
-    command = [sys.executable, example, *arguments.split(), "--root", root]
+def measure(arguments: str, root: Path, device: torch.device) -> list[float]:
+    command = [sys.executable, EXAMPLE, *arguments.split(), "--root", root]
     hide_gpus = {"CUDA_VISIBLE_DEVICES": ""} if device.type == "cpu" else {}
     printed = subprocess.check_output(command, text=True, env=os.environ | hide_gpus)
     return [float(re.search(text, printed)[1]) for text in (r"F1: ([\d.]+)", r"in (\d+) s")]
@@ -38,7 +38,7 @@ def main() -> None:
     results, rows = harness.Results("ppi", options), []
     for model, arguments in RUNS.items():
         key = [arguments, torch.get_num_threads()]
-        score, seconds = results.get(key, measure, EXAMPLE, arguments, options.root, options.device)
+        score, seconds = results.get(key, measure, arguments, options.root, options.device)
         rows.append([model, f"`{arguments}`", score, f"{seconds:.0f}"])
     print(CAPTION)
     harness.print_table(["Model", "Arguments", "Test micro-F1", "Seconds"], rows)

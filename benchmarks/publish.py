@@ -1,12 +1,13 @@
-"""Writes the pages of tables from the raw results, and first measures what is missing or stale.
+"""Writes the pages of tables from the raw results, and first measures what is missing.
 
-All of it takes hours on two cores. Timed pages need an idle machine.
+Measuring all of it takes hours on two cores. Timed pages need an idle machine.
 """
 
 import json
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,9 +66,16 @@ def write_page(name: str, out: Path, arguments: list[str]) -> None:
     # Only the committed results draw the manual's pictures.
     pictures = "docs/images" if out == COMMITTED else out.as_posix()
     module = [part.replace("docs/images", pictures) for part in f"benchmarks.{command}".split()]
-    tables = subprocess.check_output([sys.executable, "-X", "utf8", "-m", *module, *arguments])
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "commits")
+        script = [sys.executable, "-X", "utf8", "-m", *module, *arguments, f"--commit-log={log}"]
+        tables = subprocess.check_output(script)
+        commits = [f"`{commit}`" for commit in sorted(set(log.read_text().split()))]
     command += " --dgl PYTHON" * (b"DGL's" in tables)
-    source = f"From `python -m benchmarks.{command}`, on [this machine](README.md#machines)."
+    source = (
+        f"From `python -m benchmarks.{command}`, at commit{'s' * (len(commits) > 1)} "
+        f"{', '.join(commits)}, on [this machine](README.md#machines)."
+    )
     (out / f"{name}.md").write_bytes(f"# {title}\n\n{source}\n\n".encode() + tables.strip() + b"\n")
 
 
@@ -86,7 +94,9 @@ def write_index(out: Path) -> None:
         "[Benchmarks](../../docs/benchmarks.md) sums them up.\n",
         *(f"- [{page.title}]({name}.md)" for name, page in pages.items()),
         "\n## Machines\n",
-        "Each raw result also holds its number of threads and a digest of its code.\n",
+        "Each raw result also holds its number of threads and the commit it was measured at. "
+        "It stays until it is [measured again](../../docs/benchmarks.md#repeating-the-tables) "
+        "on request, so each page names its commits.\n",
     ]
     for path in sorted(out.glob("raw/*/machine.json")):
         parts = (f"{name} {value}" for name, value in json.loads(path.read_text()).items() if value)
@@ -106,7 +116,7 @@ def main() -> None:
     ):
         parser.error("the page 'layer' would lose DGL's column: pass --dgl, --stored or --out")
     shared = [f"--{name}={getattr(options, name)}" for name in ("root", "device", "out")]
-    shared += ["--stored"] * options.stored
+    shared += ["--stored"] * options.stored + ["--remeasure"] * options.remeasure
     for name in options.pages:
         print(f"{name}{', timed' * PAGES[name].timed}", file=sys.stderr)
         dgl = [f"--dgl={options.dgl}"] if name == "layer" and options.dgl else []

@@ -1,57 +1,140 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 
-from benchmarks import code_version, harness, store
+from benchmarks import harness, ppi, publish, store
 
-FILES = {
-    "benchmarks/job.py": "from benchmarks import helper\nfrom pyg_mer import Layer",
-    "benchmarks/helper.py": "STEPS = 1",
-    "pyg_mer/__init__.py": "from pyg_mer.a import Layer\nfrom pyg_mer.b import Other",
-    "pyg_mer/a/__init__.py": "from pyg_mer.checks import check",
-    "pyg_mer/a/loaded_by_name.py": "SCALE = 1",
-    "pyg_mer/b/__init__.py": "Other = 1",
-    "pyg_mer/checks.py": "def check():\n 'Checks.'\n raise ValueError('Bad.')",
-}
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 
-def digest(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return code_version.digest(frozenset([root / "benchmarks/job.py"]), root)
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    """Opens the store as a new run at the given commit would."""
+
+    def at(commit, *flags, name="name"):
+        monkeypatch.setattr(store, "present_commit", lambda: commit)
+        options = harness.argument_parser(None).parse_args(["--out", str(tmp_path), *flags])
+        return store.Results(name, options)
+
+    return at
 
 
+def commits(run):
+    return {row["key"]: row["commit"] for row in store.read_rows(run.path).values()}
+
+
+def test_a_result_is_reused_at_any_commit_and_keeps_its_own(results):
+    assert results("a").get("old", lambda: 1) == 1
+    run = results("b")
+    assert [run.get("old", lambda: 2), run.get("new", lambda: 3)] == [1, 3]
+    assert commits(run) == {"old": "a", "new": "b"}
+
+
+def test_only_stored_takes_the_results_of_another_machine(results, monkeypatch):
+    results("a").get("key", lambda: 1)
+    monkeypatch.setattr(store, "environment", lambda _: {"cpu": "other"})
+    assert results("b", "--stored").get("key", lambda: 2) == 1
+    assert results("a").get("key", lambda: 3) == 3
+    with pytest.raises(LookupError, match="--stored"):
+        results("a", "--stored").get("new", lambda: 4)
+
+
+def test_remeasuring_resumes(results):
+    for key in "first", "second":
+        results("a").get(key, lambda: 1)
+    assert results("b", "--remeasure").get("first", lambda: 2) == 2
+    run = results("b", "--remeasure")
+    assert commits(run) == {"first": "b", "second": "a"}
+    assert [run.get("first", lambda: 3), run.get("second", lambda: 3)] == [2, 3]
+    assert commits(run) == {"first": "b", "second": "b"}
+
+
+@pytest.mark.parametrize("commit", ["a-dirty", "unknown"])
+def test_remeasuring_trusts_only_a_clean_commit(results, commit):
+    results(commit).get("key", lambda: 1)
+    assert results(commit).get("key", lambda: 2) == 1
+    run = results(commit, "--remeasure")
+    assert [run.get("key", lambda: 3), run.get("key", lambda: 4)] == [3, 3]
+
+
+def test_stored_and_remeasure_exclude_each_other(results, capsys):
+    with pytest.raises(SystemExit):
+        results("a", "--stored", "--remeasure")
+    assert "not allowed with" in capsys.readouterr().err
+
+
+def git(root, *arguments):
+    settings = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    command = ["git", *settings, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.check_output(command, cwd=root, text=True).strip()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in "pyg_mer/a.py", "benchmarks/a.py", "benchmarks/results/a.md", "README.md":
+        write(tmp_path / name, "old")
+    git(tmp_path, "init")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-m", "Begin")
+    return tmp_path
+
+
+@needs_git
 @pytest.mark.parametrize(
-    ("name", "text", "matters"),
+    ("changed", "mark"),
     [
-        ("benchmarks/helper.py", "STEPS = 2", True),
-        ("pyg_mer/a/loaded_by_name.py", "SCALE = 2", True),
-        ("pyg_mer/checks.py", "def check():\n return", True),
-        ("pyg_mer/checks.py", "def check():\n 'Tests.'\n raise ValueError('Wrong.')  # Why", False),
-        ("pyg_mer/checks.py", "def check():\n raise Bad\ndef conversion():\n return 'Do.'", False),
-        ("pyg_mer/b/__init__.py", "Other = 2", False),
+        ("pyg_mer/a.py", "-dirty"),
+        ("pyg_mer/new.py", "-dirty"),
+        ("benchmarks/a.py", "-dirty"),
+        ("examples/new.py", "-dirty"),
+        ("benchmarks/results/a.md", ""),
+        ("benchmarks/results/raw/new.jsonl", ""),
+        ("README.md", ""),
     ],
 )
-def test_the_digest_follows_the_code_that_can_run(tmp_path, name, text, matters):
-    before, after = digest(tmp_path / "a", FILES), digest(tmp_path / "b", FILES | {name: text})
-    assert (before != after) == matters
+def test_only_changed_code_marks_the_commit(checkout, changed, mark):
+    write(checkout / changed, "changed")
+    assert store.present_commit(checkout) == git(checkout, "rev-parse", "HEAD")[:7] + mark
 
 
-def test_a_plain_import_of_the_package_reaches_all_of_it(tmp_path):
-    files = FILES | {"benchmarks/job.py": "import pyg_mer"}
-    assert digest(tmp_path / "a", files) != digest(
-        tmp_path / "b", files | {"pyg_mer/b/c.py": "C = 1"}
-    )
+@needs_git
+def test_a_copied_tree_has_no_commit_even_inside_a_checkout(checkout):
+    write(checkout / "copy/pyg_mer/a.py", "old")
+    assert store.present_commit(checkout / "copy") == "unknown"
 
 
-def test_a_result_is_reused_only_for_its_code_and_machine(tmp_path, monkeypatch):
-    def get(value, *flags, key="key"):
-        options = harness.argument_parser(None).parse_args(["--out", str(tmp_path), *flags])
-        return store.Results("name", options).get(key, lambda: value)
+@needs_git
+def test_the_commit_is_unknown_without_git(checkout, monkeypatch):
+    monkeypatch.setenv("PATH", str(checkout))
+    assert store.present_commit(checkout) == "unknown"
 
-    assert [get(1), get(2)] == [1, 1]
-    monkeypatch.setattr(store, "code_version", lambda _: "other")
-    assert [get(3, "--stored"), get(4), get(5)] == [1, 4, 4]
-    monkeypatch.setattr(store, "environment", lambda _: {"cpu": "other"})
-    assert [get(6, "--stored"), get(7)] == [4, 7]
-    with pytest.raises(LookupError, match="--stored"):
-        get(8, "--stored", key="new")
+
+def test_a_page_names_the_commits_of_the_results_it_shows(results, tmp_path, monkeypatch):
+    # The keys hold the number of threads, so the script's process is held to one.
+    keys = [[arguments, 1] for arguments in ppi.RUNS.values()]
+    results("a", name="ppi").get(keys[0], lambda: [1, 1])
+    results("b-dirty", name="ppi").get(keys[1], lambda: [2, 2])
+    for key in keys:
+        results("c", name="ppi").get(key, lambda: [3, 3])
+    results("d", name="ppi").get("not shown", lambda: [4, 4])
+    monkeypatch.chdir(store.ROOT)
+    for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS":
+        monkeypatch.setenv(name, "1")
+    publish.write_page("ppi", tmp_path, [f"--out={tmp_path}", "--stored"])
+    assert "at commits `a`, `b-dirty`, `c`, on" in (tmp_path / "ppi.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("flags", [[], ["--stored"], ["--remeasure"]])
+def test_publish_passes_on_what_to_measure(tmp_path, monkeypatch, flags):
+    calls = []
+    monkeypatch.setattr(publish, "write_page", lambda name, out, arguments: calls.append(arguments))
+    monkeypatch.setattr(sys, "argv", ["publish", f"--out={tmp_path}", "--pages", "ppi", *flags])
+    publish.main()
+    assert [[each for each in call if "=" not in each] for call in calls] == [flags]
