@@ -29,7 +29,7 @@ class Logarithms:
 
     @cached_property
     def by_word(self) -> SparseMatrix:
-        return self.present.transposed()
+        return self.present.t()
 
     def squared_deviations(self) -> Tensor:
         """From the mean of each row, summed for each word."""

@@ -112,7 +112,7 @@ class NeighborIndex:
         for block, *best in zip(
             queries.blocks(step), distance.split(step), ids.split(step), strict=True
         ):
-            columns = (-2 * block.values.to_dense().T).contiguous()
+            columns = (-2 * block.values.t().to_dense()).contiguous()
             for number, (values, square) in enumerate(tiles):
                 keep_nearest((values @ columns).add_(square[:, None]), number * side, *best)
         return distance, ids

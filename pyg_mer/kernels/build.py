@@ -127,13 +127,11 @@ def _call_entry(_: Any, address: Any, words: Any, phase: Any, part: Any, parts: 
     return types.int64(*[types.int64] * 5), lower
 
 
-def _run_phases(address: int, words: int, phases: int, parts: int, threads: int) -> int:
-    total, before = 0, numba.get_num_threads()
-    numba.set_num_threads(threads)
+def _run_phases(address: int, words: int, phases: int, parts: int) -> int:
+    total = 0
     for phase in range(phases):
         for part in numba.prange(parts):
             total += _call_entry(address, words, phase, part, parts)
-    numba.set_num_threads(before)
     return total
 
 
@@ -148,5 +146,5 @@ def parallel_loop() -> Any:
     numba.config.THREADING_LAYER_PRIORITY = priority
     if torch.get_num_threads() != threads:  # Starting, Numba resets the OpenMP that both share.
         torch.set_num_threads(threads)
-    signature = types.int64(*[types.int64] * 5)
+    signature = types.int64(*[types.int64] * 4)
     return _cached(functools.partial(numba.njit, signature, parallel=True, nogil=True), _run_phases)

@@ -99,7 +99,14 @@ def _readable(tensor: Tensor) -> Tensor:
 def _run_in_threads(address: int, packed: bytes, phases: int, parts: int) -> int:
     words = ctypes.c_void_p.from_buffer(ctypes.c_char_p(packed)).value
     with _threads_in_use:
-        return parallel_loop()(address, words, phases, parts, min(parts, _MOST_THREADS))
+        loop, before = parallel_loop(), numba.get_num_threads()
+        if before == parts:
+            return loop(address, words, phases, parts)
+        numba.set_num_threads(min(parts, _MOST_THREADS))
+        try:
+            return loop(address, words, phases, parts)
+        finally:
+            numba.set_num_threads(before)
 
 
 def count_threads() -> int:

@@ -108,12 +108,12 @@ def normalised_walks(
 @Kernel
 def _walks(
     job: Job, ptr: Pointer, col: Pointer, col_ptr: Pointer, row_of: Pointer, order: Pointer,
-    values: Pointer, stuck: Pointer, head_of: Pointer, scratch: Pointer, out: Pointer, size: int,
-    heads: int, longest: int, symmetric: int, ahead: int, lanes: int,
+    values: Pointer, stuck: Pointer, head_of: Pointer, step: Pointer, back: Pointer,
+    latest: Pointer, out: Pointer, size: int, heads: int, longest: int, symmetric: int, ahead: int,
+    lanes: int,
 ) -> None:  # fmt: skip
     """Two phases for `B` and its mirror image, one for each length, and two for the result."""
-    step, back = scratch, advanced(scratch, ptr[size])
-    latest = advanced(back, ptr[size])  # The last two powers, compact as they are read at random.
+    # `latest` starts with the last two powers, which are compact as they are read at random.
     counts = advanced(latest, 2 * size)
     scale, length = advanced(counts, size * heads), job.phase - 2
     if length < 0:
@@ -221,12 +221,12 @@ def _normalised_walks_compiled(
     if wanted[-1] >= heads:
         head_of = torch.full((wanted[-1] + 1,), -1, dtype=torch.int32, device="cpu")
         head_of[wanted] = torch.arange(heads, dtype=torch.int32, device="cpu")
-    scratch = empty((2 * (entries + size * (heads + 1)), 1), values.dtype)
+    scratch = [empty(n, values.dtype) for n in ((entries,), (entries,), (2 * size, heads + 1))]
     out = empty((entries, heads), precision(dtype))
     _walks(
         row_parts(rows, 3), *rows[:2], *cols, values, values.dtype if stuck is None else stuck,
-        head_of, scratch, out, size, heads, wanted[-1], int(symmetric), entries_ahead(scratch) // 2,
-        tiling(1, heads, 8).lanes, phases=wanted[-1] + 5,
+        head_of, *scratch, out, size, heads, wanted[-1], int(symmetric),
+        entries_ahead(scratch[2], values.nbytes), tiling(1, heads, 8).lanes, phases=wanted[-1] + 5,
     )  # fmt: skip
     return (out if wanted == list(lengths) else out[:, [wanted.index(int(t)) for t in lengths]]).to(
         dtype

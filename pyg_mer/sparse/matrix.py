@@ -104,8 +104,8 @@ class SparseMatrix:
         by_row, values = merge_repeats(row, col, self.values, self.shape[0])
         return SparseMatrix(Pattern(self.shape, by_row), values)
 
-    def transposed(self) -> "SparseMatrix":
-        """A new matrix: keep it rather than transposing for every product."""
+    def t(self) -> "SparseMatrix":
+        """The transpose. It is a new matrix: keep it rather than transposing for every product."""
         pattern = Pattern((self.shape[1], self.shape[0]), self.pattern.by_col)
         return SparseMatrix(pattern, pattern.sort(self.values))
 

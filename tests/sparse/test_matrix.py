@@ -43,8 +43,8 @@ def test_single_matrix_algebra(trailing, device):
     left, right = torch.rand(12, dtype=torch.float64, device=device).split([7, 5])
     assert_close(matrix @ x, torch.tensordot(dense, x, 1))
     assert_close(matrix.merged() @ right, dense @ right)
-    assert_close(matrix.transposed() @ left, left @ dense)
-    assert_close(matrix.transposed().transposed() @ right, dense @ right)
+    assert_close(matrix.t() @ left, left @ dense)
+    assert_close(matrix.t().t() @ right, dense @ right)
     assert_close(matrix.scaled(left, right).row_sums(), left * (dense @ right))
 
 

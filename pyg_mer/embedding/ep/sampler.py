@@ -121,6 +121,6 @@ class Sampler:
         for index, each in enumerate(self.types):
             neighbors = SparseMatrix(patterns[index % len(patterns)], weights[index])
             labels, pairs = each.source.labels.select(needed), torch.stack([own, rest[index]])
-            matrices = neighbors, neighbors.transposed()
+            matrices = neighbors, neighbors.t()
             batch.append(Triplets(labels, *matrices, pairs, each.weights(anchor), each.margin))
         return batch

@@ -38,4 +38,4 @@ class Centered:
     @cached_property
     def _transposed(self) -> SparseMatrix:
         assert isinstance(self.x, SparseMatrix)
-        return self.x.transposed()
+        return self.x.t()
