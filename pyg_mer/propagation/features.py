@@ -4,11 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_mer.checks import check_same_device
-from pyg_mer.embedding import LowRankEmbedding
-from pyg_mer.embedding.graph import on_adjacency
+from pyg_mer.embedding.described import describe
 from pyg_mer.graph.smoothing import random_walk
-from pyg_mer.inputs import Adjacency, check_dense_features, device_of, is_matrix
 from pyg_mer.linalg.dense import inner_products
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.contrast import ABSENT
@@ -25,19 +22,12 @@ FULL_SKILL = 0.65
 TEMPERATURE = 0.4
 
 
-def embed(x: Adjacency, problem: Problem) -> Tensor:
+def embed(x: object, problem: Problem) -> Tensor:
     """The embedding, centred, with rows of mean square 1 and a column of ones for the intercept."""
     graph, labels, _ = problem
-    if not is_matrix(x):
-        check_dense_features(x, batched=False)
-    check_same_device("x", device_of(x), "y", labels.rows.device)
-    if x.size(0) != labels.num_nodes:
-        raise ValueError(
-            f"'x' has {x.size(0)} rows but 'y' has {labels.num_nodes}. Give every node one row."
-        )
     unit = graph.mean_edge_weight().expand_as(graph.degree).flatten()
     adjacency = graph.adjacency.scaled(rows=unit.reciprocal())
-    embedding = LowRankEmbedding()._fit_and_embed(on_adjacency(x, adjacency), None)
+    embedding = describe(x, adjacency).embedding
     embedding = pad(embedding.to(labels.rows.dtype), (0, 1))
     embedding -= embedding.mean(0)
     embedding *= inverse_power(embedding.norm(dim=1).square().mean(), 0.5)

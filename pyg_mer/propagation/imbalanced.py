@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.inputs import Adjacency, as_dense, as_tensor
+from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.features import embed, feature_logits
@@ -194,7 +194,7 @@ class ImbalancedLabelPropagation(Propagation):
         """Takes the arguments of `forward`, and also returns scores, ranking and convergence."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
-        y, x, prior = as_dense("y", y), as_tensor("x", x), as_dense("prior", prior)
+        y, prior = as_dense("y", y), as_dense("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

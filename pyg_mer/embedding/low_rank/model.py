@@ -185,12 +185,15 @@ class LowRankEmbedding(FittedModule):
 
         The arguments are those of `fit`, and the result is that of calling the model.
         """
-        return self._fit_and_embed(read_input(x, edge_index, edge_weight, num_nodes), progress)
+        return self._fit_and_embed(read_input(x, edge_index, edge_weight, num_nodes), progress)[0]
 
-    def _fit_and_embed(self, graph: InputGraph, progress: bool | None) -> Tensor:
+    def _fit_and_embed(
+        self, graph: InputGraph, progress: bool | None
+    ) -> tuple[Tensor, Centered | None]:
         with progress_bar(type(self).__name__, progress, " batches") as bar:
             parts = self._fit(single(graph, bar))
-        return self._embed(graph, None if parts is None else next(iter(parts.items())))
+        prepared = None if parts is None else next(iter(parts.items()))
+        return self._embed(graph, prepared), prepared
 
     def _fit(self, graphs: Passes[InputGraph]) -> Passes[Centered] | None:
         """Returns the graphs with their attributes in the fitted units, if they have any."""
