@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pyg_mer.embedding import EmbeddingPropagation, LowRankEmbedding
 from pyg_mer.kernels import use_kernel
 from pyg_mer.nn import GATConv
-from pyg_mer.nn.accelerate import accelerate
+from pyg_mer.nn.accelerate import AccelerationReport, accelerate, acceleration_report, restore
 from pyg_mer.propagation import (
     ImbalancedLabelPropagation,
     ImbalancedResult,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # The classifier and its folds are left out, so that a star import works without scikit-learn.
 __all__ = [
     "MERGCN",
+    "AccelerationReport",
     "EmbeddingPropagation",
     "GATConv",
     "ImbalancedLabelPropagation",
@@ -45,9 +46,11 @@ __all__ = [
     "SERWTransform",
     "SamplingCorrection",
     "accelerate",
+    "acceleration_report",
     "consistency_loss",
     "entropy_rate",
     "knn_affinity",
+    "restore",
     "serw_norm",
     "use_kernel",
 ]

@@ -4,20 +4,26 @@ import inspect
 import multiprocessing
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules import module as torch_module
+from torch.utils._pytree import tree_map_only
 from torch_geometric.data import Batch
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.models.basic_gnn import BasicGNN
 
+Mode = TypeVar("Mode")
+
 is_compiling = torch.compiler.is_compiling  # It also holds under torch.export.
 has_storage = torch._C._has_storage  # The gradients of a vectorised Jacobian have none.
 assume = torch._check
+tensor_without_memory: Any = Tensor._make_wrapper_subclass
+without_subclasses = torch._C.DisableTorchFunctionSubclass
+map_instances = tree_map_only
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
 
@@ -62,6 +68,55 @@ def needs_gradient(*values: object) -> bool:
             if isinstance(value, Tensor) and value.requires_grad:
                 return True
     return False
+
+
+def saves_through_hooks() -> bool:
+    """Whether autograd hands what it saves to hooks, as in both runs of a checkpoint."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+
+
+def may_run_again() -> bool:
+    """Whether this may be either run of a checkpoint.
+
+    The first run of a reentrant one is inside an `autograd.Function`, and the second is inside the
+    backward pass.
+    """
+    in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return in_function or torch._C._current_graph_task_id() != -1 or saves_through_hooks()
+
+
+def find_mode(kind: type[Mode]) -> Mode | None:
+    """The active `TorchFunctionMode` of this class in this thread."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return next((mode for mode in modes if isinstance(mode, kind)), None)
+
+
+def remove_mode(mode: object) -> None:
+    """Ends a mode, even if others were entered after it."""
+    top = torch._C._pop_torch_function_stack()
+    if top is not mode:
+        remove_mode(mode)
+        resume_mode(top)
+
+
+def pause_mode(module: str) -> object:
+    """Ends the innermost mode if its class is from this module, and returns it."""
+    count = 0 if is_compiling() else torch._C._len_torch_function_stack()
+    if count and type(torch._C._get_function_stack_at(count - 1)).__module__ == module:
+        return torch._C._pop_torch_function_stack()
+    return None
+
+
+def resume_mode(mode: object) -> None:
+    torch._C._push_on_torch_function_stack(mode)
+
+
+def remove_forward_hooks(module: torch.nn.Module, chosen: Callable[[object], bool]) -> None:
+    """For hooks whose handles are gone, as after a copy."""
+    for hooks in module._forward_pre_hooks, module._forward_hooks:
+        for key in [key for key, hook in hooks.items() if chosen(hook)]:
+            del hooks[key]
+            module._forward_hooks_always_called.pop(key, None)
 
 
 def trainable() -> AbstractContextManager[Any]:
@@ -147,6 +202,37 @@ def is_pygs_choice(method: Callable[..., Any]) -> bool:
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", "")
     stock = module.startswith(("pyg_mer.", "torch_geometric.")) or module.endswith(f"_{name}")
     return stock and not hasattr(function, "__wrapped__")
+
+
+def change_class(layer: MessagePassing, kind: type) -> None:
+    """Also drops a `propagate` that PyG left on the instance for the old class."""
+    own = layer.__dict__
+    if (
+        "propagate" in own
+        and is_pygs_choice(own["propagate"])
+        and own["propagate"].__self__ is layer
+    ):
+        del own["propagate"]
+    layer.__class__ = kind
+    if not isinstance(layer, Rerouted) and (layer.explain or layer.decomposed_layers > 1):
+        own["propagate"] = layer._orig_propagate
+
+
+def cached_graph(
+    layer: MessagePassing, edge_index: Any, normalise: Callable[[], tuple[Any, Any]]
+) -> tuple[Any, Any]:
+    """The edges and weights that a layer with `cached=True` keeps, where PyG's code finds them."""
+    if isinstance(edge_index, Tensor):
+        layer._cached_edge_index = layer._cached_edge_index or normalise()
+        return layer._cached_edge_index
+    if layer._cached_adj_t is None:
+        layer._cached_adj_t = normalise()[0]
+    return layer._cached_adj_t, None
+
+
+def returns_weights_for_false(plain_class: Any) -> bool:
+    """Some of PyG's layers and releases return their attention for any boolean."""
+    return "isinstance(return_attention_weights" in inspect.getsource(plain_class)
 
 
 def has_message_hooks(layer: MessagePassing) -> bool:

@@ -102,7 +102,8 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
         with torch.autocast(dense.device.type, enabled=False):
             out = torch.mm(*_csr(blocks, weights, operand))
     out = out.unflatten(0, (heads, -1)).transpose(0, 1).flatten(1).contiguous()
-    return (out if add is None else out.add_(add)).to(dense.dtype)
+    # As a view, the result could not be changed in place by the caller.
+    return (out if add is None else out.add_(add)).to(dense.dtype).detach()
 
 
 @Kernel
@@ -172,7 +173,7 @@ def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Ten
     left, right = (_stack_heads(side.to(dtype), heads) for side in (left, right))
     where, right = _csr(blocks, left.new_zeros(len(blocks.other)), right)
     dots = torch.sparse.sampled_addmm(where, left, right.t()).values()
-    return dots.view(heads, -1).t().clone(memory_format=torch.contiguous_format)
+    return dots.view(heads, -1).t().contiguous().detach()
 
 
 @Kernel

@@ -287,6 +287,17 @@ def if_greater(builder: IRBuilder, left: Value, right: Value, then: Value, other
 
 
 @instruction(_first)
+def if_equal(builder: IRBuilder, left: Value, right: Value, then: Value, other: Value) -> Value:
+    return builder.select(builder.fcmp_ordered("==", left, right), then, other)
+
+
+@instruction(_first)
+def or_nan(builder: IRBuilder, vector: Value, witness: Value) -> Value:
+    """NaN in the lanes where `witness` has it, which a comparison would have lost."""
+    return builder.select(builder.fcmp_unordered("uno", witness, witness), witness, vector)
+
+
+@instruction(_first)
 def maximum(builder: IRBuilder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 

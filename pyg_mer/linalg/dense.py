@@ -57,9 +57,11 @@ def _suits_kernel(tall: Tensor, other: Tensor, width: int) -> bool:
 def linear(x: Tensor, weight: Tensor, add: Tensor | None = None) -> Tensor:
     """`x @ weight.T + add`, where `add` is a bias or is shaped like the result."""
     width = weight.size(0)
-    if x.dim() == weight.dim() == 2 and _suits_kernel(x, weight, width):
+    if x.dim() >= weight.dim() == 2 and _suits_kernel(x, weight, width):
+        if x.dim() > 2 and (add is None or add.dim() == 1):
+            return linear(x.flatten(0, -2), weight, add).unflatten(0, x.shape[:-1])
         fits = add is None or (add.dtype == x.dtype and add.shape in ((width,), (len(x), width)))
-        if fits and x.size(1) == weight.size(1):  # Otherwise torch broadcasts, or says why not.
+        if fits and x.shape[1:] == weight.shape[1:]:  # Otherwise torch broadcasts, or says why not.
             return _Linear.apply(x, weight, add)
     if add is None or add.dim() == 1:
         return torch.nn.functional.linear(x, weight, add)

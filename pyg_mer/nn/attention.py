@@ -1,9 +1,11 @@
-"""What the attention layers share: their edges with features and loops, and their output."""
+"""What the attention layers share: everything but their scores."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import (
@@ -15,9 +17,8 @@ from torch_geometric.utils import (
 from torch_geometric.utils.loop import compute_loop_attr
 from torch_geometric.utils.sparse import set_sparse_value
 
-from pyg_mer import inputs
+from pyg_mer import compat, inputs
 from pyg_mer.checks import check_is_tensor, check_same_device
-from pyg_mer.compat import is_compiling
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import (
     Compressed,
@@ -30,13 +31,182 @@ from pyg_mer.kernels import (
     share_rows,
 )
 from pyg_mer.kernels.vector import given
+from pyg_mer.nn.base import FusedLayer, Sides
+from pyg_mer.nn.dropout import dropout
+from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.graph import Graph, edge_list
-from pyg_mer.sparse import Pattern
+from pyg_mer.nn.linear import is_plain_linear, is_stock_linear, mean_of_heads
+from pyg_mer.sparse import Pattern, SparseMatrix
+from pyg_mer.sparse.features import FEWEST_SEARCHED_COLUMNS, without_zeros
 
 FillValue = float | Tensor | str
+# A step holds about three tensors of this size. Beyond it, attention runs on blocks of rows and is
+# computed again in the backward pass, so that its memory no longer grows with the edges.
+BLOCK_BYTES = 2**29
 
 
-def entry_features(
+class Block(NamedTuple):
+    """A run of a graph's rows, or all of them."""
+
+    pattern: Pattern
+    row_span: slice | None = None
+    entry_span: slice | None = None
+
+    def rows(self, values: Tensor) -> Tensor:
+        return values if self.row_span is None else values[self.row_span]
+
+    def entries(self, values: Tensor) -> Tensor:
+        return values if self.entry_span is None else values[self.entry_span]
+
+
+Score = Callable[[Block], tuple[Tensor, Tensor | None]]
+
+
+class Attention(FusedLayer):
+    """A softmax over each node's edges and one sparse product. A subclass gives the scores."""
+
+    saves_memory_on_cuda = True
+    returns_dropped_weights: ClassVar[bool] = True
+    _returns_weights_for_false: ClassVar[bool]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._returns_weights_for_false = compat.returns_weights_for_false(cls.plain_class)
+
+    def _attends(self, x: Any, edge_index: Any, edge_attr: Any, lenient: bool = False) -> bool:
+        """Unless `lenient`, targets must have features, and edge features need their linear map."""
+        first, second = x if isinstance(x, tuple | list) else (x, x)
+        if not self._takes(first) or (second is None and not lenient):
+            return False
+        # Against the default flow, PyG mixes up two sets of nodes that differ in size.
+        if self.flow != "source_to_target" and (second is None or second.size(0) != first.size(0)):
+            return False
+        of_edges = self.lin_edge
+        if of_edges is None:
+            return lenient or (edge_attr is None and getattr(edge_index, "dim", int)() <= 2)
+        # A hook or a patch must see the edges in the caller's order.
+        return is_stock_linear(of_edges) and (
+            of_edges.in_channels <= 0 or compat.is_untouched(of_edges)
+        )
+
+    def _sparse_sides(self, x: Any, edge_index: Any, size: Any = None) -> Any:
+        """The sides, with a bag of words searched once for all the layer's linear maps."""
+        source, target, shape = sides = self._read_sides(x, edge_index, size)
+        for each in source, target:
+            if isinstance(each, Tensor) and each.dim() != 2:
+                inputs.check_dense_features(each, batched=False)
+        if target is not source or source.shape[1] < FEWEST_SEARCHED_COLUMNS:
+            return sides
+        source = without_zeros(source, self._cache) if source.dtype == self._dtype() else source
+        return Sides(source, source, shape)
+
+    def _dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def _edges(self, given: Adjacency, sides: Sides, edge_attr: Any) -> tuple[Graph, Tensor | None]:
+        """The graph with its loops, and the features of its entries if the layer reads them."""
+        loops = getattr(self, "add_self_loops", False)
+        graph, values = self._graph(given, sides, Loops.REPLACE if loops else Loops.KEEP)
+        if self.lin_edge is None:
+            return graph, None
+        if loops and edge_attr is not None and inputs.is_matrix(given):
+            raise ValueError(
+                "'edge_attr' cannot get new loops beside a sparse matrix, which has its own order "
+                "of edges. Pass a plain 'edge_index', or add_self_loops=False."
+            )
+        if edge_attr is None and values is not None and values.dim() > 1:
+            edge_attr = values
+        if edge_attr is None or (not compat.is_compiling() and graph.pattern.col.size(0) == 0):
+            return graph, None
+        features = _entry_features(
+            graph, given, edge_attr, self.flow, self.fill_value if loops else None
+        )
+        is_plain_linear(self.lin_edge, features)  # A lazy map gets its width in PyG's turn.
+        inputs.check_width("edge_attr", features, self.lin_edge.in_channels, "edge_dim")
+        inputs.check_dtype("edge_attr", features, self.lin_edge.weight.dtype)
+        return graph, features
+
+    def _attend(
+        self, graph: Graph, given: Adjacency, score: Score, width: int, sent: Tensor,
+        offset: Tensor | None, with_weights: bool | None,
+    ) -> Any:  # fmt: skip
+        """The layer's output, and its attention if that is asked for.
+
+        Args:
+            score: Gives the scores of a block's entries, and what they add to the messages.
+            width: That of the widest tensor with a row for each entry that `score` makes.
+            sent: The messages of the sources.
+            offset: What to add to the output: one row, or one for each target.
+        """
+        with_weights = with_weights or (with_weights is False and self._returns_weights_for_false)
+        # PyG's order of the entries is the caller's for a list, and the sorted one for a matrix.
+        listed = with_weights or not self.fast_dropout
+        reorders = listed and not inputs.is_matrix(given)
+
+        def run(block: Block) -> Any:
+            pattern, (scores, sent_by_edges) = block.pattern, score(block)
+            values = shown = SparseMatrix(pattern, scores).softmax().values
+            if listed:  # The output depends on the tensor that the caller sees.
+                values = shown = (pattern.unsort(values) if reorders else values).to(sent.dtype)
+            if self.training and self.dropout:
+                drop = dropout if self.fast_dropout else torch.nn.functional.dropout
+                values = drop(values, self.dropout, True)
+                shown = values if self.returns_dropped_weights else shown
+            values = pattern.sort(values) if reorders else values
+            add = offset if offset is None or offset.dim() == 1 else block.rows(offset)
+            averages = not self.concat and self.heads > 1
+            first = None if averages else add
+            if sent_by_edges is not None:
+                first = SparseMatrix(pattern.of_entries(), values).multiply(sent_by_edges, first)
+            out = SparseMatrix(pattern, values).multiply(sent, first)
+            if averages:
+                out = (
+                    mean_of_heads(out, self.heads)
+                    if add is None
+                    else mean_of_heads(out, self.heads) + add
+                )
+            return (out, shown) if with_weights else out
+
+        pattern = graph.pattern
+        most = BLOCK_BYTES // (4 * width)
+        if not (listed or compat.is_compiling()) and pattern.by_row.other.size(0) > most:
+            blocks = graph.derive(("blocks", most), lambda: _blocks(pattern, most))
+            return torch.cat([checkpoint(run, block, use_reentrant=False) for block in blocks])
+        if not with_weights:
+            return run(Block(pattern))
+        out, weights = run(Block(pattern))
+        return out, self._returned(pattern, weights, given)
+
+    def _returned(self, pattern: Pattern, weights: Tensor, given: Adjacency) -> Any:
+        """Weights in PyG's order, in the form that it returns them."""
+        if isinstance(given, SparseTensor):
+            row, col = pattern.row.long(), pattern.col.long()
+            return SparseTensor(row, None, col, weights, pattern.shape, is_sorted=True)
+        if not hasattr(self, "add_self_loops"):
+            return given, weights
+        if inputs.is_matrix(given):
+            convert = to_torch_coo_tensor if given.is_sparse else to_torch_csr_tensor
+            entries = torch.stack([pattern.row, pattern.col]).long()
+            return set_sparse_value(convert(entries, None, pattern.shape, True), weights), weights
+        if self.add_self_loops and isinstance(given, EdgeIndex):  # It keeps what it knows.
+            given = add_self_loops(remove_self_loops(given)[0], num_nodes=min(pattern.shape))[0]
+        elif self.add_self_loops:
+            given = edge_list(pattern, self.flow)
+        return given, weights
+
+
+def _blocks(pattern: Pattern, most: int) -> list[Block]:
+    """Runs of rows with about `most` entries each."""
+    ptr = pattern.by_row.ptr
+    marks = torch.arange(most, int(ptr[-1]), most, dtype=ptr.dtype, device=ptr.device)
+    starts = sorted({0, *torch.searchsorted(ptr, marks).tolist()} - {pattern.shape[0]})
+    return [
+        Block(part, slice(start, start + part.shape[0]), entries)
+        for start, (entries, part) in zip(starts, pattern.split(starts), strict=True)
+    ]
+
+
+def _entry_features(
     graph: Graph, edge_index: Adjacency, edge_attr: Tensor, flow: str, fill_value: FillValue | None
 ) -> Tensor:
     """The edges' features in the pattern's order. With a `fill_value`, loops were replaced."""
@@ -64,31 +234,12 @@ def entry_features(
     return graph.derive(("edge features", fill_value), sort, edge_attr, transient=True)
 
 
-def returned_weights(
-    pattern: Pattern, values: Tensor, edge_index: Adjacency, flow: str, new_loops: bool
-) -> Any:
-    """Sorted weights in the form that PyG returns them."""
-    if isinstance(edge_index, SparseTensor):
-        row, col = pattern.row.long(), pattern.col.long()
-        return SparseTensor(row, None, col, values, pattern.shape, is_sorted=True)
-    if inputs.is_matrix(edge_index):
-        convert = to_torch_coo_tensor if edge_index.is_sparse else to_torch_csr_tensor
-        entries = torch.stack([pattern.row, pattern.col]).long()
-        return set_sparse_value(convert(entries, None, pattern.shape, True), values), values
-    if new_loops and isinstance(edge_index, EdgeIndex):  # It keeps what it knows.
-        edge_index = remove_self_loops(edge_index)[0]
-        edge_index = add_self_loops(edge_index, num_nodes=min(pattern.shape))[0]
-    elif new_loops:
-        edge_index = edge_list(pattern, flow)
-    return edge_index, pattern.unsort(values)
-
-
 @Primitive
 def _with_loop_features(
     rows: Compressed, edge_index: Tensor, features: Tensor, loops: int, fill_value: FillValue
 ) -> Tensor:
     """The features of the entries, where `rows` holds the edges with their loops replaced."""
-    if is_compiling() or rows.other.size(0) != edge_index.size(1) + loops:
+    if compat.is_compiling() or rows.other.size(0) != edge_index.size(1) + loops:
         edge_index, features = remove_self_loops(edge_index, features)
     added = compute_loop_attr(edge_index.long(), features, rows.size, False, fill_value)
     features = torch.cat([features, added[:loops]])

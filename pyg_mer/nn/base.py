@@ -3,6 +3,7 @@
 import operator
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.nn import SumAggregation
@@ -10,16 +11,28 @@ from torch_geometric.nn import SumAggregation
 from pyg_mer import compat, inputs
 from pyg_mer.checks import check_choice, check_same_device
 from pyg_mer.inputs import Adjacency
-from pyg_mer.kernels.primitive import KERNELS
+from pyg_mer.kernels.primitive import KERNELS, choice, use_kernel
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.graph import Graph, find_graph
 from pyg_mer.sparse import Features, SparseMatrix
 from pyg_mer.sparse.cache import LayerCache
 from pyg_mer.sparse.features import as_features
 
-# The methods that a fused layer does not call. A user who changes one needs PyG's own path.
-STEPS = ("message", "aggregate", "update", "edge_update")
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _DISPATCHERS = ("propagate", "edge_updater")
+
+
+class _Running(use_kernel):
+    """Also pauses the mode of `accelerate`, which would slow each of a layer's many small calls."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self.mode = compat.pause_mode("pyg_mer.nn.dense_steps")
+
+    def __exit__(self, *_: object) -> None:
+        if self.mode is not None:
+            compat.resume_mode(self.mode)
+        super().__exit__()
 
 
 class Sides(NamedTuple):
@@ -37,37 +50,66 @@ class FusedLayer(compat.Rerouted):
     """
 
     aggregations: ClassVar[tuple[type, ...]] = (SumAggregation,)  # Those that the layer can fuse.
-    _steps: ClassVar[list[Any]]
+    # The methods that the layer does not call. A user who changes one needs PyG's own path.
+    steps: ClassVar[tuple[str, ...]] = (
+        "message", "aggregate", "update", "edge_update", "message_and_aggregate",
+    )  # fmt: skip
+    saves_memory_on_cuda: ClassVar[bool] = False
+    _stock_steps: ClassVar[list[Any]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.__module__.startswith("pyg_mer."):
-            cls._steps = [getattr(cls, name) for name in STEPS]
+            cls._stock_steps = [getattr(cls, name) for name in cls.steps]
+            if cls.plain_class is not None and cls.__doc__ is None:
+                cls.__doc__ = (
+                    f"PyG's `{cls.__name__}` with the same arguments, `state_dict` and results. It "
+                    "also takes `kernel`, as in `use_kernel`."
+                )
 
     def __init__(self, *arguments: Any, kernel: str = "auto", **options: Any) -> None:
         check_choice("kernel", kernel, KERNELS)
-        super().__init__(*arguments, **options)
+        options = {name: _with_plain_integers(value) for name, value in options.items()}
+        super().__init__(*map(_with_plain_integers, arguments), **options)
         self._set_up(kernel)
 
     def _set_up(self, kernel: str) -> None:
         """Everything that the layer has beyond PyG's."""
-        self.kernel = kernel
-        self._cache = LayerCache()
+        self.kernel, self.fast_dropout, self._cache = kernel, True, LayerCache()
 
-    def _fuses(self) -> bool:
-        """Whether nothing needs the messages: no explainer, hook, override or other aggregation."""
+    def _take_down(self) -> None:
+        del self.kernel, self.fast_dropout, self._cache
+
+    def _running(self) -> use_kernel:
+        return _Running(self.kernel)
+
+    def _obstacle(self) -> str | None:
+        """Why the layer needs a message for each edge at present, if it does."""
         kind, own, aggregation = type(self), self.__dict__, self.aggr_module
-        if self.explain or compat.has_message_hooks(self):
-            return False
-        if type(aggregation) not in self.aggregations or not compat.is_untouched(aggregation):
-            return False
-        for name, step in zip(STEPS, self._steps, strict=True):
+        if self.explain:
+            return "an explainer is at work on it"
+        if type(aggregation) not in self.aggregations:
+            return f"its aggregation is {type(aggregation).__name__}"
+        fused_hooks = "message_and_aggregate" in self.steps and compat.has_fused_hooks(self)
+        if fused_hooks or compat.has_message_hooks(self) or not compat.is_untouched(aggregation):
+            return "a hook or a patch needs its messages"
+        for name, step in zip(self.steps, self._stock_steps, strict=True):
             if name in own or getattr(kind, name) is not step:
-                return False
+                return f"its '{name}' is overridden"
         for name in _DISPATCHERS:
             if not compat.is_pygs_choice(own[name] if name in own else getattr(kind, name)):
-                return False
-        return True
+                return f"its '{name}' is overridden"
+        return None
+
+    def _takes(self, x: Any) -> bool:
+        """Whether a call of one of PyG's layers on these features runs on the kernels."""
+        if compat.is_exporting() or compat.is_transformed() or self._obstacle() is not None:
+            return False
+        if not (isinstance(x, Tensor) or inputs.is_matrix(x)):
+            return False
+        device = x.device.type if isinstance(x, Tensor) else x.device().type
+        chosen = choice.kernel != "auto"
+        return device == "cpu" or chosen or (device == "cuda" and self.saves_memory_on_cuda)
 
     def _read_sides(self, x: Any, graph: Any, size: Any = None, flipped: bool = False) -> Sides:
         """`x` is one set of features, or like `size` a pair: sources first, unless `flipped`."""
@@ -96,6 +138,14 @@ class FusedLayer(compat.Rerouted):
         if (device := graph.pattern.by_row.ptr.device) != sides.source.device:
             check_same_device("edge_index", device, "x", sides.source.device)
         return graph, values
+
+
+def _with_plain_integers(value: Any) -> Any:
+    """PyG takes an integer of NumPy or torch for a pair of widths."""
+    if type(value) is tuple:
+        return tuple(map(_with_plain_integers, value))
+    is_tensor = isinstance(value, Tensor) and value.dim() == 0 and value.dtype in _INTEGERS
+    return int(value) if is_tensor or isinstance(value, np.integer) else value
 
 
 def _checked_targets(sources: int, targets: int | None, size: Any) -> Any:

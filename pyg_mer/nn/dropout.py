@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pyg_mer.compat import is_plain, is_watched
+from pyg_mer.compat import is_plain, is_watched, may_run_again
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import (
     Fixed,
@@ -117,7 +117,8 @@ class InputDropout(Dropout):
             features: Any = as_features(x, self._cache)
             if not self.training or self.p == self.rows == 0:
                 return features
-            features = without_zeros(features, self._cache)
+            # Under checkpointing only one of the two runs may see that `x` needs a gradient.
+            features = features if may_run_again() else without_zeros(features, self._cache)
             if self.rows > 0:
                 ones = torch.ones(features.shape[:-1], dtype=features.dtype, device=features.device)
                 kept = dropout(ones, self.rows, True)

@@ -15,9 +15,13 @@ from pyg_mer.sparse.features import FEWEST_SEARCHED_COLUMNS, without_zeros
 _FORWARD = Linear.forward
 
 
+def is_stock_linear(module: Linear) -> bool:
+    return type(module).forward is _FORWARD
+
+
 def is_plain_linear(module: Linear, x: Features) -> bool:
     """Whether the module does no more than multiply by its weight. A lazy one gets its width."""
-    if type(module).forward is not _FORWARD:
+    if not is_stock_linear(module):
         return False
     if module.in_channels <= 0:
         read_layer_sizes(x.shape[-1], module.out_channels, 1)

@@ -32,6 +32,7 @@ class EdgeList(NamedTuple):
     edge_index: Tensor
     values: Tensor
     shape: tuple[int, int]
+    num_gated: int | None = None  # the caller's edges, if an explainer puts its own gates on them
 
 
 def build_weights(

@@ -11,7 +11,6 @@ from torch_geometric.nn.inits import zeros
 from pyg_mer import compat
 from pyg_mer.checks import as_count, check_probability
 from pyg_mer.inputs import Adjacency
-from pyg_mer.kernels import use_kernel
 from pyg_mer.limits import MAX_STEPS, read_layer_sizes
 from pyg_mer.nn.base import FusedLayer
 from pyg_mer.nn.dropout import dropout
@@ -56,6 +55,8 @@ class SERWConv(FusedLayer):
         >>> conv(torch.randn(3, 16), torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]])).shape
         torch.Size([3, 32])
     """
+
+    steps = ("message", "aggregate", "update")
 
     def __init__(
         self,
@@ -138,7 +139,7 @@ class SERWConv(FusedLayer):
         Returns:
             `[..., N, heads * out_channels]`, or `[..., N, out_channels]` if `concat` is False.
         """
-        with use_kernel(self.kernel):
+        with self._running():
             # As in PyG, pairs follow the rows of `edge_index`, whichever way messages flow.
             given = edge_index.matrix if isinstance(edge_index, PreparedGraph) else edge_index
             source, target, shape = self._read_sides(
@@ -151,12 +152,12 @@ class SERWConv(FusedLayer):
             nodes = NodeSets(shape, target is not source)
             walks = Walks(range(self.heads), self.variant, self.self_loops, self.flow)
             graph = prepare(source, nodes, edge_index, edge_weight, edge_serw, walks, self._cache)
-            if self.explain:
+            weights = self._own_heads(graph.matrix)
+            if self.explain and "explain_message" in self.__dict__:
+                weights = self._edge_list(weights)._replace(num_gated=graph.num_given_edges)
+            elif self.explain:
                 compat.check_edge_mask(self, graph.num_given_edges)
-            weights, projected = (
-                self._own_heads(graph.matrix),
-                project(self.lin, source, self._cache),
-            )
+            projected = project(self.lin, source, self._cache)
             if self.training and self.feature_dropout:
                 projected = dropout(projected, self.feature_dropout, True)
             offset = residual_and_bias(self.res, target, self.bias, self._cache)
@@ -188,7 +189,7 @@ class SERWConv(FusedLayer):
 
     def _spread(self, matrix: Weights, x: Tensor, add: Tensor | None) -> Tensor:
         """One hop on `[..., N, heads * channels]`, plus `add`."""
-        if isinstance(matrix, SparseMatrix) and self.fuse and self._fuses():
+        if isinstance(matrix, SparseMatrix) and self.fuse and self._obstacle() is None:
             stock = (
                 type(self).message_and_aggregate is _FUSED_STEP
                 and "message_and_aggregate" not in self.__dict__
@@ -196,12 +197,29 @@ class SERWConv(FusedLayer):
             if stock and x.dim() == 2 and not compat.has_fused_hooks(self):
                 return matrix.multiply(x, add)
             out = compat.run_fused(self, matrix, x=x.unflatten(-1, (self.heads, self.out_channels)))
+        elif isinstance(matrix, EdgeList) and matrix.num_gated is not None:
+            out = self._spread_gated(matrix, x.unflatten(-1, (self.heads, self.out_channels)))
         else:
-            edge_index, edge_serw, shape = self._edge_list(matrix)
+            edge_index, edge_serw, shape, _ = self._edge_list(matrix)
             size = shape[::-1] if self.flow == "source_to_target" else shape
             x = x.unflatten(-1, (self.heads, self.out_channels))
             out = self.propagate(edge_index, x=x, edge_serw=edge_serw, size=size).to(x.dtype)
         return out.flatten(-2) if add is None else out.flatten(-2) + add
+
+    def _spread_gated(self, edges: EdgeList, x: Tensor) -> Tensor:
+        """For `GraphMaskExplainer`, which needs as many gates in each layer: one for each edge.
+
+        It reads them from the messages that it saw last, those of the first head.
+        """
+        index, count = edges.edge_index, edges.num_gated
+        heads = [
+            self.propagate(index[:, :count], x=x[:, [head]], edge_serw=edges.values[:count, [head]])
+            for head in reversed(range(self.heads))
+        ]
+        looped = index[0, count:]
+        return torch.cat(heads[::-1], 1).index_add(
+            0, looped, self.message(x[looped], edges.values[count:])
+        )
 
     def _edge_list(self, matrix: Weights) -> EdgeList:
         """The caller's edges in their order, then the appended loops, and their weights."""

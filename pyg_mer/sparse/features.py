@@ -11,6 +11,7 @@ from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision
 from pyg_mer.limits import check_fits_index
 from pyg_mer.sparse.cache import ContentCache
+from pyg_mer.sparse.deferred import Deferred
 from pyg_mer.sparse.matrix import SparseMatrix
 from pyg_mer.sparse.nonzeros import compress_marks, mark_nonzeros, sample_entries
 from pyg_mer.sparse.pattern import Pattern
@@ -97,6 +98,8 @@ def as_features(x: Adjacency | SparseMatrix, cache: ContentCache) -> Features:
     """A layer's input: dense features as they are, sparse ones on a pattern that is sorted once."""
     if isinstance(x, SparseMatrix):
         return x
+    if isinstance(x, Deferred):
+        return x.matrix or x.dense()
     if inputs.is_matrix(x):
         return _as_matrix(x, cache)
     inputs.check_dense_features(x, batched=True)

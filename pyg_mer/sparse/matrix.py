@@ -1,6 +1,6 @@
 """A sparse matrix, or one matrix a head on a shared pattern, that multiplies dense tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from pyg_mer.sparse.rows import RowSelection
 
 # Beyond this, a second copy of the values costs more in memory than it saves in time.
 _LARGEST_COPIED_BYTES = 2**28
+_MOST_VARIANTS = 4
 
 
 def inverse_power(values: Tensor, exponent: float = 1.0) -> Tensor:
@@ -39,7 +40,7 @@ class SparseMatrix:
         self.values = values
         self.reused = reused
         self._values_by_col: Tensor | None = None
-        self._first_heads: dict[int, SparseMatrix] = {}
+        self._variants: dict[Hashable, SparseMatrix] = {}
 
     @classmethod
     def from_entries(
@@ -86,15 +87,26 @@ class SparseMatrix:
         self.reused = False
 
     def first_heads(self, heads: int) -> "SparseMatrix":
-        if heads == self.heads:
-            return self
-        if is_watched() or needs_gradient(self.values):
-            return self.with_values(self.values[:, :heads])
-        if heads not in self._first_heads:  # A copy, as reading a few heads among many is slow.
+        # A copy, as reading a few heads among many is slow.
+        return (
+            self
+            if heads == self.heads
+            else self._variant(heads, lambda v: v[:, :heads].contiguous())
+        )
+
+    def times(self, factor: float) -> "SparseMatrix":
+        return self._variant(("times", factor), lambda values: values * factor)
+
+    def _variant(self, key: Hashable, change: Callable[[Tensor], Tensor]) -> "SparseMatrix":
+        """This matrix with changed values, which is kept with it if it is fixed."""
+        if is_watched() or self.values.requires_grad:
+            return self.with_values(change(self.values))
+        if key not in self._variants:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
             with trainable():
-                values = self.values.detach()[:, :heads].contiguous()
-            self._first_heads[heads] = SparseMatrix(self.pattern, values, reused=True)
-        return self._first_heads[heads]
+                self._variants[key] = SparseMatrix(self.pattern, change(self.values), reused=True)
+        return self._variants[key]
 
     def merged(self) -> "SparseMatrix":
         """The same matrix without repeated entries."""
@@ -154,18 +166,34 @@ class SparseMatrix:
         for entries, pattern in self.pattern.split(range(0, self.shape[0], size)):
             yield SparseMatrix(pattern, self.values[entries])
 
-    def multiply(self, dense: Tensor, add: Tensor | None = None) -> Tensor:
-        """`self @ dense + add` in one pass. `add` is shaped like the result, or like its rows."""
-        rows, cols = self.shape
+    def _operand(self, dense: Tensor) -> Tensor:
+        """With two dimensions, and checked, since the kernels check no bounds."""
         operand = dense if dense.dim() == 2 else dense[..., None].flatten(1)
-        # The kernels do not check bounds.
-        if operand.size(0) != cols or operand.size(1) % self.heads:
+        if operand.size(0) != self.pattern.shape[1] or operand.size(1) % self.heads:
             raise ValueError(
-                f"Expected an operand whose shape starts with {[cols, *self.values.shape[1:]]}, "
-                f"but it has {list(dense.shape)}."
+                f"Expected an operand whose shape starts with "
+                f"{[self.shape[1], *self.values.shape[1:]]}, but it has {list(dense.shape)}."
             )
         if dense.device != self.values.device:
             check_same_device("x", dense.device, "edge_index", self.device)
+        return operand
+
+    def extremes(self, dense: Tensor, largest: bool, single_winner: bool) -> Tensor:
+        """As `self @ dense` for one head, but with the largest or least term in place of the sum.
+
+        An empty row gives 0. With `single_winner` the first of several tied entries gets their
+        gradient, and otherwise they share it.
+        """
+        operand, sign = self._operand(dense).to(precision(dense.dtype)), 1.0 if largest else -1.0
+        values = self.values.to(operand.dtype)
+        if operand.numel() == 0:
+            return self.multiply(dense)
+        out = operators.extremes(self.pattern, operand, values, sign, single_winner).to(dense.dtype)
+        return out if dense.dim() == 2 else out.view(self.shape[0], *dense.shape[1:])
+
+    def multiply(self, dense: Tensor, add: Tensor | None = None) -> Tensor:
+        """`self @ dense + add` in one pass. `add` is shaped like the result, or like its rows."""
+        rows, operand = self.pattern.shape[0], self._operand(dense)
         if add is not None:
             width = operand.size(1)
             if add.dtype != dense.dtype or add.shape not in ((width,), (rows, width)):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_mer.compat import is_compiling, is_forward_mode, is_plain
 from pyg_mer.kernels import Compressed, attention, precision, use_kernel
+from pyg_mer.kernels import extremes as extreme
 from pyg_mer.kernels import product as products
 from pyg_mer.kernels.primitive import choice
 
@@ -59,7 +60,7 @@ class Operator:
                 )
                 return function(_FlatAxes.of(inputs), first, *inputs[7:])
 
-        self.name, self.forward, self.recorded = function.__name__, function, function
+        self.name, self.forward, self.recorded = function.__name__.lstrip("_"), function, function
         self.registered = torch.library.custom_op(
             f"pyg_mer::{self.name}", flat, mutates_args=(), schema=f"({_AXES}, {self.schema}"
         )
@@ -235,3 +236,30 @@ def pair_gradients(axes: Axes, *arguments: Any) -> tuple[Tensor, ...]:
 def _(axes: Axes, needed: Sequence[bool], *arguments: Any) -> Gradients:
     grads = pair_gradients(axes, *arguments)
     return [grad if wanted else None for grad, wanted in zip(grads, needed, strict=False)]
+
+
+_EXTREMES = "Tensor dense, Tensor values, float sign, bool single"
+
+
+@Operator(
+    f"{_EXTREMES}) -> Tensor", lambda axes, dense, *_: _empty_product(axes, dense, False)
+).define
+def extremes(axes: Axes, dense: Tensor, values: Tensor, sign: float, _single: bool) -> Tensor:
+    return extreme.extremes(axes.by_row, dense, values, sign)
+
+
+@Operator(
+    f"Tensor grad, {_EXTREMES}, bool of_values) -> (Tensor, Tensor)",
+    lambda _, grad, x, values, *rest: (
+        x.new_empty(x.shape),
+        x.new_empty(values.size(0) * rest[-1]),
+    ),
+).define
+def extreme_gradients(axes: Axes, *arguments: Any) -> tuple[Tensor, Tensor]:
+    return extreme.extreme_gradients(axes.by_row, axes.by_col, *arguments)
+
+
+@extremes.gradient(lambda _, *arguments: arguments)
+def _(axes: Axes, needed: Sequence[bool], *arguments: Any) -> Gradients:
+    to_dense, to_values = extreme_gradients(axes, *arguments, needed[1])
+    return to_dense, to_values if needed[1] else None

@@ -93,6 +93,13 @@ class Pattern:
             if operand is not None and operand.shape != (size, left.size(1)):
                 raise ValueError(f"Expected the shape {[size, left.size(1)]}, got {operand.shape}.")
 
+    def of_entries(self) -> "Pattern":
+        """The same rows with a column for each entry, to multiply what belongs to the entries."""
+        ptr, count = self.by_row.ptr, self.col.size(0)
+        places = torch.arange(count + 1, dtype=torch.int32, device=ptr.device)
+        by_col = Compressed(places, self.row, places[:-1])
+        return Pattern((self.shape[0], count), Compressed(ptr, places[:-1]), by_col)
+
     def split(self, starts: Sequence[int]) -> Iterator[tuple[slice, "Pattern"]]:
         """The runs of rows that begin at `starts`: where their entries lie, and their patterns."""
         (ptr, col, _), bounds = self.by_row, [*starts, self.shape[0]]

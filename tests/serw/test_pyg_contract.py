@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data, HeteroData
-from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.explain import Explainer, GNNExplainer, GraphMaskExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.nn import HeteroConv, Sequential, summary, to_hetero
 from torch_geometric.transforms import ToUndirected
@@ -159,6 +159,22 @@ def test_explainer_finds_only_edges_that_reach_the_node(x):
         False,
         False,
     ]
+
+
+def test_graph_mask_gates_each_of_the_callers_edges(x, index):
+    config = {"mode": "regression", "task_level": "node", "return_type": "raw"}
+    model, algorithm = MERGCN(4, 16, 2, 3), GraphMaskExplainer(2, epochs=1, log=False)
+    explanation = Explainer(model, algorithm, "model", config, "attributes", "object")(x, index)
+    assert explanation.edge_mask.shape == index.shape[1:]
+    conv = SERWConv(4, 2, heads=3)
+    expected = conv(x, index)
+
+    def explain_message(self, out, x_i, x_j):
+        return out
+
+    conv.explain_message = explain_message.__get__(conv)
+    conv.explain = True
+    assert_close(conv(x, index), expected)
 
 
 @pytest.mark.parametrize("stage", ["propagate", "message", "aggregate", "message_and_aggregate"])

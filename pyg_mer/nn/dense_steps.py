@@ -1,0 +1,120 @@
+"""Sends a model's dropout and linear maps to this package's kernels, while the model is called."""
+
+import inspect
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from pyg_mer import compat
+from pyg_mer.linalg.dense import linear
+from pyg_mer.nn.dropout import dropout
+from pyg_mer.sparse import SparseMatrix
+from pyg_mer.sparse.cache import ContentCache
+from pyg_mer.sparse.deferred import Deferred
+from pyg_mer.sparse.features import without_zeros
+
+# On fewer elements, torch's own functions return before ours have started.
+FEWEST_ELEMENTS = 2**12
+
+
+class DenseSteps(TorchFunctionMode):
+    """Lasts for one call of `owner`, whose frame is `caller`, in one thread."""
+
+    def __init__(self, hook: "Begin", owner: torch.nn.Module, caller: FrameType | None) -> None:
+        super().__init__()
+        self.hook, self.owner, self.caller = hook, owner, caller
+
+    def is_running(self) -> bool:
+        """A `KeyboardInterrupt` skips the hook that ends the mode, which must then do nothing."""
+        frame = inspect.currentframe()
+        while frame is not None and frame is not self.caller:
+            frame = frame.f_back
+        return frame is not None
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is functional.linear or function is functional.dropout:
+            faster: Any = self._linear if function is functional.linear else self._dropout
+            if not compat.is_watched() and self.is_running():
+                out = faster(*args, **kwargs or {})
+                if out is not None:
+                    return out
+        return function(*args, **kwargs) if kwargs else function(*args)
+
+    # Checkpointing runs a part of the model again during the backward pass, where this mode may be
+    # off. Both runs must save the same tensors and draw the same mask, so both are left to torch.
+
+    def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+        if input.numel() < FEWEST_ELEMENTS or input.dim() < 2 or compat.saves_through_hooks():
+            return None
+        tensors = weight, *([] if bias is None else [bias])
+        if (
+            weight.dim() != 2
+            or input.size(-1) != weight.size(1)
+            or torch.is_autocast_enabled("cpu")
+        ):
+            return None
+        if not all(_is_usual(each) and each.dtype == input.dtype for each in tensors):
+            return None
+        if isinstance(input, Deferred):
+            x = input.matrix or input.dense()
+        elif _is_usual(input):
+            x = without_zeros(input, self.hook.cache)
+        else:
+            return None
+        return (
+            x.multiply(weight.t(), bias) if isinstance(x, SparseMatrix) else linear(x, weight, bias)
+        )
+
+    def _dropout(
+        self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Tensor | None:
+        if not (training and self.hook.fast_dropout and 0 < p < 1) or compat.may_run_again():
+            return None
+        if isinstance(input, Deferred) and input.matrix is not None and not inplace:
+            return Deferred(dropout(input.matrix, p, True))
+        if not (_is_usual(input) and input.is_contiguous()) or input.numel() < FEWEST_ELEMENTS:
+            return None
+        if inplace:
+            return input.copy_(dropout(input, p, True))
+        x = without_zeros(input, self.hook.cache)
+        return Deferred(dropout(x, p, True)) if isinstance(x, SparseMatrix) else dropout(x, p, True)
+
+
+def _is_usual(tensor: Tensor) -> bool:
+    dense = tensor.layout == torch.strided and not tensor.is_nested
+    return dense and tensor.is_cpu and compat.is_plain(tensor) and tensor.is_floating_point()
+
+
+class Begin:
+    """The forward pre-hook that turns the mode on, unless an enclosing call has."""
+
+    def __init__(self, fast_dropout: bool) -> None:
+        self.fast_dropout = fast_dropout
+        self.cache = ContentCache()
+
+    def __call__(self, module: torch.nn.Module, _: Any) -> None:
+        if compat.is_watched():
+            return
+        if (mode := compat.find_mode(DenseSteps)) is not None:
+            if mode.is_running():
+                return
+            compat.remove_mode(mode)
+        # On another device the mode could only slow every call of torch.
+        if next(module.parameters(), torch.empty(0, device="cpu")).is_cpu:
+            frame = inspect.currentframe()
+            DenseSteps(self, module, frame and frame.f_back).__enter__()
+
+
+def end(module: torch.nn.Module, *_: Any) -> None:
+    """The forward hook that turns the mode off again."""
+    if not compat.is_compiling():
+        mode = compat.find_mode(DenseSteps)
+        if mode is not None and mode.owner is module:
+            compat.remove_mode(mode)
