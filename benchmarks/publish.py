@@ -25,6 +25,10 @@ class Page(NamedTuple):
 
 PAGES = {
     "jobs": Page("Whole jobs", "jobs --plot docs/images/jobs.png", timed=True),
+    "accelerate-steps": Page("Training steps after accelerate", "accelerate.steps", timed=True),
+    "accelerate-layers": Page("Each kind of accelerated layer", "accelerate.layers", timed=True),
+    "accelerate-limits": Page("A very large graph, and first use", "accelerate.limits", timed=True),
+    "accelerate-scores": Page("Scores with and without accelerate", "accelerate.scores"),
     "layer": Page("One layer", "layer --compiled", timed=True),
     "product": Page("The sparse product", "layer.product", timed=True),
     "ppi": Page("Full-size models on PPI", "ppi", timed=True),

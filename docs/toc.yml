@@ -3,8 +3,8 @@ subtrees:
   - caption: Guides
     entries:
       - file: docs/install
+      - file: docs/accelerate
       - file: docs/serw
-      - file: docs/attention
       - file: docs/label-propagation
       - file: docs/embeddings
       - file: docs/scaling

@@ -72,7 +72,7 @@ def needs_gradient(*values: object) -> bool:
 
 def saves_through_hooks() -> bool:
     """Whether autograd hands what it saves to hooks, as in both runs of a checkpoint."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None  # type: ignore[attr-defined]
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def may_run_again() -> bool:

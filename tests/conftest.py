@@ -19,6 +19,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_sessionstart():
+    """PyG generates a class's code from its first instance, which must not be one with an LSTM."""
+    from torch_geometric.nn import GraphConv, SAGEConv
+
+    SAGEConv(1, 1), GraphConv(1, 1)
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     for report in reporter.stats.get("skipped", []):

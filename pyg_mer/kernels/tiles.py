@@ -30,12 +30,10 @@ def tiling(heads: int, channels: int, itemsize: int) -> Tiling:
     else:
         tile = 1, 16 * _even_part(-(-channels // 16), min(most, channels) // 16)
     fixed = Fixed(tile[0]), Fixed(tile[1])
-    # If one tile is the whole row, the compiler can drop the loop over tiles.
-    return Tiling(
-        *(fixed if tile == (heads, channels) else (heads, channels)),
-        *fixed,
-        Fixed(tile[0] * tile[1]),
-    )
+    # If one tile is the whole row, the compiler can drop the loop over tiles. Only narrow rows
+    # notice that, and wide ones share their builds instead.
+    whole = tile == (heads, channels) and 2 * heads * channels <= most
+    return Tiling(*(fixed if whole else (heads, channels)), *fixed, Fixed(tile[0] * tile[1]))
 
 
 def _even_part(size: int, most: int) -> int:

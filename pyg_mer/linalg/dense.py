@@ -36,7 +36,7 @@ from pyg_mer.kernels.vector import (
 AVX512_GOES_UNUSED = torch.backends.cpu.get_cpu_capability() == "AVX512" and (
     get_host_cpu_features().get("sse4a", False)
 )
-_FEWEST_MULTIPLICATIONS = 2**21  # Fewer would not pay for the call.
+FEWEST_MULTIPLICATIONS = 2**21  # Fewer would not pay for the call.
 _BLOCK_ROWS = 2**13
 # A tile has this many rows. It sums over a panel of the right factor that fits the nearest cache,
 # and a panel serves a chunk of rows that fits the next one.
@@ -47,7 +47,7 @@ def _suits_kernel(tall: Tensor, other: Tensor, width: int) -> bool:
     return (
         AVX512_GOES_UNUSED
         and not is_watched()
-        and tall.numel() * width >= _FEWEST_MULTIPLICATIONS
+        and tall.numel() * width >= FEWEST_MULTIPLICATIONS
         and tall.dtype == other.dtype == torch.float32
         and (tall.is_cpu and other.is_cpu and is_plain(tall) and is_plain(other))
         and not torch.is_autocast_enabled("cpu")
@@ -179,11 +179,13 @@ def _tiles(
 
 @_matmul.numba
 def _matmul_compiled(left: Tensor, right: Tensor, add: Tensor | None, transposed: bool) -> Tensor:
-    if transposed and 32 < left.size(1) < right.size(1):  # A panel should serve many tiles.
+    # A panel should serve many tiles, unless its few columns would leave most lanes idle.
+    narrow = right.size(1) <= TILE_ROWS < left.size(1)
+    if transposed and (narrow or 32 < left.size(1) < right.size(1)):
         return _matmul_compiled(right, left, None, True).t()
     (terms, width), rows = right.shape, left.size(int(transposed))
     lanes = 16 if width <= 16 else 32 if width <= 32 else 64
-    parts = min(count_parts(rows * terms * width // 32), left.size(0))
+    parts = min(count_parts(rows * terms * width // 16), left.size(0))
     out = empty((parts, rows, width) if transposed and parts > 1 else (rows, width), right.dtype)
     _tiles(
         parts, left, right, right.dtype if add is None else add, out,

@@ -51,7 +51,7 @@ def accelerate(model: Model, *, fast_dropout: bool = True) -> Model:
         if isinstance(layer, FusedLayer) and layer.plain_class is not None:
             layer.fast_dropout = fast_dropout
     begin = dense_steps.Begin(fast_dropout)
-    for module in dict.fromkeys([model, *_parts(model)]):
+    for module in {*_parts(model)} | {model}:
         module.register_forward_pre_hook(begin, prepend=True)
         module.register_forward_hook(dense_steps.end, always_call=True)
     report = acceleration_report(model)

@@ -11,14 +11,14 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from pyg_mer import compat
-from pyg_mer.linalg.dense import linear
+from pyg_mer.linalg.dense import FEWEST_MULTIPLICATIONS, linear
 from pyg_mer.nn.dropout import dropout
 from pyg_mer.sparse import SparseMatrix
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.deferred import Deferred
 from pyg_mer.sparse.features import without_zeros
 
-# On fewer elements, torch's own functions return before ours have started.
+# On fewer elements, torch's own dropout returns before ours has started.
 FEWEST_ELEMENTS = 2**12
 
 
@@ -41,25 +41,21 @@ class DenseSteps(TorchFunctionMode):
     ) -> Any:
         if function is functional.linear or function is functional.dropout:
             faster: Any = self._linear if function is functional.linear else self._dropout
-            if not compat.is_watched() and self.is_running():
-                out = faster(*args, **kwargs or {})
-                if out is not None:
-                    return out
+            if not compat.is_watched() and (out := faster(*args, **kwargs or {})) is not None:
+                return out
         return function(*args, **kwargs) if kwargs else function(*args)
 
     # Checkpointing runs a part of the model again during the backward pass, where this mode may be
     # off. Both runs must save the same tensors and draw the same mask, so both are left to torch.
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-        if input.numel() < FEWEST_ELEMENTS or input.dim() < 2 or compat.saves_through_hooks():
+        if weight.dim() != 2 or input.numel() * weight.size(0) < FEWEST_MULTIPLICATIONS:
+            return None
+        if not self.is_running() or compat.saves_through_hooks():
+            return None
+        if input.dim() < 2 or input.size(-1) != weight.size(1) or torch.is_autocast_enabled("cpu"):
             return None
         tensors = weight, *([] if bias is None else [bias])
-        if (
-            weight.dim() != 2
-            or input.size(-1) != weight.size(1)
-            or torch.is_autocast_enabled("cpu")
-        ):
-            return None
         if not all(_is_usual(each) and each.dtype == input.dtype for each in tensors):
             return None
         if isinstance(input, Deferred):
@@ -75,7 +71,9 @@ class DenseSteps(TorchFunctionMode):
     def _dropout(
         self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> Tensor | None:
-        if not (training and self.hook.fast_dropout and 0 < p < 1) or compat.may_run_again():
+        if not (training and self.hook.fast_dropout and 0 < p < 1):
+            return None
+        if not self.is_running() or compat.may_run_again():
             return None
         if isinstance(input, Deferred) and input.matrix is not None and not inplace:
             return Deferred(dropout(input.matrix, p, True))

@@ -198,7 +198,8 @@ class TAGConv(Normalised, pyg.TAGConv):
         with self._running():
             found = self._normalised(x, edge_index, edge_weight, loops=False)
             if found and all(is_plain_linear(lin, found[1]) for lin in self.lins):
-                matrix, features, out = found[0], without_zeros(found[1], self._cache), None
+                matrix, features = found[0], without_zeros(found[1], self._cache)
+                out: Any = None
                 for power in reversed(range(len(self.lins))):  # By Horner's rule.
                     bias = None if power else self.bias
                     term = multiply(features, self.lins[power].weight, bias, self._cache)

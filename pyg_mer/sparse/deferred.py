@@ -42,6 +42,6 @@ class Deferred(Tensor):
         return cls.__torch_dispatch__(function, _, args, kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         args, kwargs = compat.map_instances(cls, cls.dense, (args, kwargs or {}))
         return function(*args, **kwargs)

@@ -190,7 +190,7 @@ def test_a_kernel_that_cannot_run_is_an_error(name):
 @pytest.mark.parametrize("added_rows", [False, True])
 def test_the_product_of_a_tall_dense_matrix_and_its_two_derivatives(shape, added_rows, monkeypatch):
     monkeypatch.setattr(dense, "AVX512_GOES_UNUSED", True)
-    monkeypatch.setattr(dense, "_FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(dense, "FEWEST_MULTIPLICATIONS", 0)
     rows, inner, width = shape
     sizes = (rows, inner), (width, inner), (rows, width) if added_rows else (width,)
     leaves = x, weight, add = [torch.randn(*size, requires_grad=True) for size in sizes]

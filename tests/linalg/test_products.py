@@ -16,7 +16,7 @@ from tests.embedding.rounding import medium_precision
 @pytest.mark.parametrize("compiled", [False, True])
 def test_products_keep_float32_precision(compiled, precision, device, monkeypatch):
     monkeypatch.setattr(dense, "AVX512_GOES_UNUSED", compiled)
-    monkeypatch.setattr(dense, "_FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(dense, "FEWEST_MULTIPLICATIONS", 0)
     monkeypatch.setattr(dense, "_BLOCK_ROWS", 200)
     left, right, small = torch.randn(500, 70), torch.randn(500, 33), torch.randn(70, 45)
     with precision():

@@ -143,7 +143,8 @@ class Case:
         if not out.requires_grad:
             return out, ()
         loss = out.sin().sum()
-        grads = torch.autograd.grad(loss, wanted, retain_graph=True, materialize_grads=True)
+        keep = self.options.get("cached", False)  # A second call then shares the first one's graph.
+        grads = torch.autograd.grad(loss, wanted, retain_graph=keep, materialize_grads=True)
         return out, grads
 
 

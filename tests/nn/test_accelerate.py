@@ -78,7 +78,8 @@ def test_the_report_says_why_a_layer_is_left_alone():
     assert type(model["own"]) is Own
     assert str(acceleration_report(model)).splitlines() == [
         "gcn (GCNConv): fast",
-        "own (Own): unchanged, as it is a subclass of PyG's GATConv, and not of the one in pyg_mer.nn",
+        "own (Own): unchanged, as it is a subclass of PyG's GATConv, "
+        "and not of the one in pyg_mer.nn",
         "point (PointNetConv): unchanged, as pyg_mer.nn has no such layer",
         "hooked (SAGEConv): unchanged, as a hook or a patch needs its messages",
         "serw (SERWConv): fast",
@@ -131,6 +132,24 @@ def test_a_relational_layer_on_nodes_without_features(aggr, bases):
         out = layer(*given)
         results.append((out, torch.autograd.grad(out.sin().sum(), layer.parameters())))
     assert_close(*results, atol=1e-10, rtol=0)
+
+
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+@pytest.mark.parametrize("relations", [5, 60])  # Most nodes receive along most of them, or few do.
+def test_relations_in_several_runs(aggr, relations, monkeypatch):
+    monkeypatch.setattr("pyg_mer.nn.rgcn_conv.RUN_PAIRS", 1)
+    theirs, x = pyg.RGCNConv(4, 3, relations, aggr=aggr).double(), torch.randn(34, 4).double()
+    kinds = torch.randint(relations, (400,))
+    given, results = (x.requires_grad_(), torch.randint(34, (2, 400)), kinds), []
+    for layer in accelerate(copy.deepcopy(theirs)), theirs:
+        out = layer(*given)
+        results.append((out, torch.autograd.grad(out.sin().sum(), [x, *layer.parameters()])))
+    assert_close(*results, atol=1e-10, rtol=0)
+
+
+def test_an_unknown_relation_is_refused_as_in_pyg():
+    with pytest.raises(RuntimeError, match="index 4 is out of bounds"):
+        accelerate(pyg.RGCNConv(34, 3, 4))(DATA.x, DATA.edge_index, torch.arange(156) % 5)
 
 
 @pytest.mark.parametrize("aggr", ["add", "max", "min"])

@@ -63,7 +63,8 @@ def test_dropout_keeps_its_distribution_and_follows_the_seed(step):
 def test_linear_maps_take_the_kernel_with_torchs_results(monkeypatch):
     calls, forward = [], dense._Linear.forward
     monkeypatch.setattr(dense, "AVX512_GOES_UNUSED", True)
-    monkeypatch.setattr(dense, "_FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(dense, "FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr("pyg_mer.nn.dense_steps.FEWEST_MULTIPLICATIONS", 0)
     monkeypatch.setattr(dense._Linear, "forward", lambda *a: calls.append(1) or forward(*a))
     plain = Model(lambda self, x: F.linear(self.lin(x).relu_(), weight=self.lin.weight))
     for x in torch.randn(NODES, 64), torch.randn(3, NODES, 64):
