@@ -20,6 +20,7 @@ Mode = TypeVar("Mode")
 
 is_compiling = torch.compiler.is_compiling  # It also holds under torch.export.
 has_storage = torch._C._has_storage  # The gradients of a vectorised Jacobian have none.
+count_stored = Tensor._nnz
 assume = torch._check
 tensor_without_memory: Any = Tensor._make_wrapper_subclass
 without_subclasses = torch._C.DisableTorchFunctionSubclass

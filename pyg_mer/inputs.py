@@ -11,6 +11,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import as_count, check_is_tensor, check_same_device
+from pyg_mer.compat import count_stored
+from pyg_mer.devices import is_autocasting
 from pyg_mer.limits import BYTES_A_NODE, MAX_INDEX, check_fits_index, check_fits_memory
 from pyg_mer.stored_matrix import StoredMatrix, checked_copy
 
@@ -90,6 +92,15 @@ def is_matrix(value: object) -> bool:
     if isinstance(value, Tensor):
         return value.layout != torch.strided
     return isinstance(value, SparseTensor)
+
+
+def count_edges(edge_index: Adjacency) -> int:
+    """Without reading them, and 0 for what is no graph."""
+    if isinstance(edge_index, SparseTensor):
+        return edge_index.nnz()
+    if not isinstance(edge_index, Tensor):
+        return 0
+    return count_stored(edge_index) if is_matrix(edge_index) else edge_index.numel() // 2
 
 
 def matrix_shape(matrix: Adjacency) -> tuple[int, int]:
@@ -276,7 +287,7 @@ def check_width(name: str, features: Any, expected: int, option: str) -> None:
 
 def check_dtype(name: str, features: Tensor, expected: torch.dtype) -> None:
     if features.dtype != expected and not (
-        features.is_floating_point() and torch.is_autocast_enabled(features.device.type)
+        features.is_floating_point() and is_autocasting(features.device)
     ):
         raise TypeError(
             f"'{name}' is {features.dtype} but the layer is {expected}. "

@@ -50,7 +50,9 @@ class NeighborIndex:
         self.origin = self.tree = self.clusters = None
         if isinstance(x, Tensor) and metric == "euclidean":
             # A large common offset, as of timestamps, would cancel even in float64.
-            self.origin = x[:: len(x) // _SAMPLED_ROWS + 1].median(0).values.double()
+            sample = x[:: len(x) // _SAMPLED_ROWS + 1]
+            # `median(0)` would raise on CUDA in deterministic mode.
+            self.origin = sample.sort(0).values[(len(sample) - 1) // 2].double()
         self.points = values, square = self._as_points(x)
         if not isinstance(values, Tensor):
             if approximate:

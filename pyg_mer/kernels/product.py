@@ -11,8 +11,9 @@ from functools import cache
 import torch
 from numba import int64
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.utils.weak import WeakIdKeyDictionary
 
+from pyg_mer import devices
 from pyg_mer.kernels.launch import (
     Job,
     Kernel,
@@ -23,7 +24,7 @@ from pyg_mer.kernels.launch import (
     share_rows,
 )
 from pyg_mer.kernels.primitive import Primitive, precision
-from pyg_mer.kernels.structure import Compressed
+from pyg_mer.kernels.structure import Compressed, pair_keys
 from pyg_mer.kernels.tiles import tiling
 from pyg_mer.kernels.vector import (
     full,
@@ -35,9 +36,9 @@ from pyg_mer.kernels.vector import (
     store,
     sum_groups,
 )
-from pyg_mer.limits import MAX_INDEX
 
 _GATHERED_AT_ONCE = 2**24
+_ascends = WeakIdKeyDictionary()  # For the columns of each pattern that has been looked at.
 
 
 @cache
@@ -47,32 +48,28 @@ def _silence_beta_notice() -> None:
         torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
-def _csr(rows: Compressed, values: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-    """The matrix and its operand."""
+def _suits_csr(rows: Compressed, heads: int, width: int) -> bool:
+    """Whether torch's sparse product serves. If not, messages are gathered in blocks."""
+    few = heads > 1 and len(rows.other) * width < heads * devices.FEWEST_NUMBERS_A_HEAD
+    # cuSPARSE's sums can vary, and torch does not say so.
+    if few or not devices.is_supported(rows.other) or torch.are_deterministic_algorithms_enabled():
+        return False
+    if rows.other not in _ascends:  # cuSPARSE promises nothing for repeated entries.
+        _ascends[rows.other] = bool((pair_keys(rows.groups(), rows.other).diff() > 0).all())
+    return _ascends[rows.other]
+
+
+def _csr(rows: Compressed, values: Tensor, columns: int) -> Tensor:
     _silence_beta_notice()
-    # torch refuses more entries than cells, which repeated entries can be.
-    missing = -(-len(values) // rows.size) - len(dense)
-    dense = pad(dense, (0, 0, 0, missing)) if missing > 0 else dense
-    size = (rows.size, len(dense))
-    matrix = torch.sparse_csr_tensor(
-        rows.ptr, rows.other, values, size, device=values.device, check_invariants=False
+    size = rows.size, columns
+    return torch.sparse_csr_tensor(
+        *rows[:2], values, size, device=values.device, check_invariants=False
     )
-    return matrix, dense
 
 
-def _block_diagonal(rows: Compressed, heads: int, num_cols: int) -> Compressed:
-    """One block for each head, so that all heads take one pass."""
-    if heads == 1:
-        return rows
-    entries = len(rows.other)
-    dtype = torch.int32 if heads * max(entries, num_cols, rows.size) <= MAX_INDEX else torch.int64
-    head = torch.arange(heads, dtype=dtype, device=rows.ptr.device)[:, None]
-    ends = rows.ptr[1:].add(head, alpha=entries).flatten()
-    return Compressed(pad(ends, (1, 0)), rows.other.add(head, alpha=num_cols).flatten())
-
-
-def _stack_heads(dense: Tensor, heads: int) -> Tensor:
-    return dense.unflatten(1, (heads, -1)).transpose(0, 1).flatten(0, 1).contiguous()
+def _each_head(dense: Tensor, heads: int) -> Iterator[Tensor]:
+    """Each in memory of its own, which cuSPARSE wants aligned."""
+    return (part.contiguous() for part in dense.chunk(heads, dim=1))
 
 
 def entry_blocks(rows: Compressed, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
@@ -89,19 +86,24 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
 
     `values` has the precision of the sum. `add` may be one row for all.
     """
-    heads = values[0].numel()
-    blocks = _block_diagonal(rows, heads, len(dense))
-    weights = values if rows.order is None else values.index_select(0, rows.order)
-    weights = weights.t().flatten().contiguous()
-    operand = _stack_heads(dense.to(values.dtype), heads)
-    if torch.are_deterministic_algorithms_enabled():  # cuSPARSE is not, and torch does not say so.
-        out = embedding_bag(
-            blocks.other, operand, blocks.ptr[:-1], mode="sum", per_sample_weights=weights
-        )
-    else:
+    heads, width, operand = values[0].numel(), dense.size(1), dense.to(values.dtype)
+    weights = (values if rows.order is None else values.index_select(0, rows.order)).reshape(
+        -1, heads
+    )
+    if _suits_csr(rows, heads, width):
         with torch.autocast(dense.device.type, enabled=False):
-            out = torch.mm(*_csr(blocks, weights, operand))
-    out = out.unflatten(0, (heads, -1)).transpose(0, 1).flatten(1).contiguous()
+            parts = [
+                _csr(rows, weight.view(-1), len(dense)) @ part
+                for weight, part in zip(
+                    *(_each_head(t, heads) for t in (weights, operand)), strict=True
+                )
+            ]
+        out = torch.cat(parts, dim=1) if heads > 1 else parts[0]
+    else:
+        out = operand.new_zeros(rows.size, width)
+        for block, row, col in entry_blocks(rows, width):
+            messages = operand.index_select(0, col).unflatten(1, (heads, -1))
+            out.index_add_(0, row, messages.mul_(weights[block, :, None]).flatten(1))
     # As a view, the result could not be changed in place by the caller.
     return (out if add is None else out.add_(add)).to(dense.dtype).detach()
 
@@ -165,15 +167,16 @@ def _product_compiled(
 @Primitive
 def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Tensor:
     """`[entries, heads]`: for the entry `(i, j)`, the dot product of `left[i]` and `right[j]`."""
-    dtype = precision(left.dtype)
-    if torch.are_deterministic_algorithms_enabled():
-        terms = (left[i].to(dtype) * right[j] for _, i, j in entry_blocks(rows, left.size(1)))
+    left, right = (side.to(precision(left.dtype)) for side in (left, right))
+    if not _suits_csr(rows, heads, left.size(1)):
+        terms = (
+            left.index_select(0, row) * right.index_select(0, col)
+            for _, row, col in entry_blocks(rows, left.size(1))
+        )
         return torch.cat([each.unflatten(1, (heads, -1)).sum(2) for each in terms])
-    blocks = _block_diagonal(rows, heads, len(right))
-    left, right = (_stack_heads(side.to(dtype), heads) for side in (left, right))
-    where, right = _csr(blocks, left.new_zeros(len(blocks.other)), right)
-    dots = torch.sparse.sampled_addmm(where, left, right.t()).values()
-    return dots.view(heads, -1).t().contiguous().detach()
+    where = _csr(rows, left.new_zeros(len(rows.other)), len(right))
+    pairs = zip(_each_head(left, heads), _each_head(right, heads), strict=True)
+    return torch.stack([torch.sparse.sampled_addmm(where, a, b.t()).values() for a, b in pairs], 1)
 
 
 @Kernel

@@ -36,6 +36,7 @@ from pyg_mer.nn.dropout import dropout
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.graph import Graph, edge_list
 from pyg_mer.nn.linear import is_plain_linear, is_stock_linear, mean_of_heads
+from pyg_mer.nn.scores import Terms, attend_at_once, has_one_kernel
 from pyg_mer.sparse import Pattern, SparseMatrix
 from pyg_mer.sparse.features import FEWEST_SEARCHED_COLUMNS, without_zeros
 
@@ -59,13 +60,9 @@ class Block(NamedTuple):
         return values if self.entry_span is None else values[self.entry_span]
 
 
-Score = Callable[[Block], tuple[Tensor, Tensor | None]]
-
-
 class Attention(FusedLayer):
     """A softmax over each node's edges and one sparse product. A subclass gives the scores."""
 
-    saves_memory_on_cuda = True
     returns_dropped_weights: ClassVar[bool] = True
     _returns_weights_for_false: ClassVar[bool]
 
@@ -76,7 +73,7 @@ class Attention(FusedLayer):
     def _attends(self, x: Any, edge_index: Any, edge_attr: Any, lenient: bool = False) -> bool:
         """Unless `lenient`, targets must have features, and edge features need their linear map."""
         first, second = x if isinstance(x, tuple | list) else (x, x)
-        if not self._takes(first) or (second is None and not lenient):
+        if not self._takes(first, edge_index) or (second is None and not lenient):
             return False
         # Against the default flow, PyG mixes up two sets of nodes that differ in size.
         if self.flow != "source_to_target" and (second is None or second.size(0) != first.size(0)):
@@ -88,6 +85,9 @@ class Attention(FusedLayer):
         return is_stock_linear(of_edges) and (
             of_edges.in_channels <= 0 or compat.is_untouched(of_edges)
         )
+
+    def _spared_channels(self, x: Any) -> int:
+        return self.heads * self.out_channels
 
     def _sparse_sides(self, x: Any, edge_index: Any, size: Any = None) -> Any:
         """The sides, with a bag of words searched once for all the layer's linear maps."""
@@ -127,14 +127,14 @@ class Attention(FusedLayer):
         return graph, features
 
     def _attend(
-        self, graph: Graph, given: Adjacency, score: Score, width: int, sent: Tensor,
-        offset: Tensor | None, with_weights: bool | None,
+        self, graph: Graph, given: Adjacency, terms_of: Callable[[Block], Terms], width: int,
+        sent: Tensor, offset: Tensor | None, with_weights: bool | None,
     ) -> Any:  # fmt: skip
         """The layer's output, and its attention if that is asked for.
 
         Args:
-            score: Gives the scores of a block's entries, and what they add to the messages.
-            width: That of the widest tensor with a row for each entry that `score` makes.
+            terms_of: Gives the terms of a block's scores.
+            width: That of the widest tensor with a row for each entry, the scores included.
             sent: The messages of the sources.
             offset: What to add to the output: one row, or one for each target.
         """
@@ -143,33 +143,38 @@ class Attention(FusedLayer):
         listed = with_weights or not self.fast_dropout
         reorders = listed and not inputs.is_matrix(given)
 
-        def run(block: Block) -> Any:
-            pattern, (scores, sent_by_edges) = block.pattern, score(block)
+        at_once = not listed and has_one_kernel(sent, self.heads)
+        p, averages = self.dropout * self.training, not self.concat and self.heads > 1
+
+        def step_by_step(pattern: Pattern, terms: Terms, add: Tensor | None) -> tuple[Tensor, Any]:
+            scores = terms.scores(pattern, self.heads)
             values = shown = SparseMatrix(pattern, scores).softmax().values
             if listed:  # The output depends on the tensor that the caller sees.
                 values = shown = (pattern.unsort(values) if reorders else values).to(sent.dtype)
-            if self.training and self.dropout:
+            if p:
                 drop = dropout if self.fast_dropout else torch.nn.functional.dropout
-                values = drop(values, self.dropout, True)
+                values = drop(values, p, True)
                 shown = values if self.returns_dropped_weights else shown
             values = pattern.sort(values) if reorders else values
+            if terms.sent_by_edges is not None:
+                add = SparseMatrix(pattern.of_entries(), values).multiply(terms.sent_by_edges, add)
+            return SparseMatrix(pattern, values).multiply(sent, add), shown
+
+        def run(block: Block) -> Any:
+            terms = terms_of(block)
             add = offset if offset is None or offset.dim() == 1 else block.rows(offset)
-            averages = not self.concat and self.heads > 1
-            first = None if averages else add
-            if sent_by_edges is not None:
-                first = SparseMatrix(pattern.of_entries(), values).multiply(sent_by_edges, first)
-            out = SparseMatrix(pattern, values).multiply(sent, first)
-            if averages:
-                out = (
-                    mean_of_heads(out, self.heads)
-                    if add is None
-                    else mean_of_heads(out, self.heads) + add
-                )
+            if at_once and terms.sent_by_edges is None:
+                out, shown = attend_at_once(block.pattern, terms, sent, self.heads, p), None
+            else:
+                out, shown = step_by_step(block.pattern, terms, None if averages else add)
+                add = add if averages else None
+            out = mean_of_heads(out, self.heads) if averages else out
+            out = out if add is None else out + add
             return (out, shown) if with_weights else out
 
-        pattern = graph.pattern
-        most = BLOCK_BYTES // (4 * width)
-        if not (listed or compat.is_compiling()) and pattern.by_row.other.size(0) > most:
+        pattern, most = graph.pattern, BLOCK_BYTES // (4 * width)
+        whole = listed or compat.is_compiling() or (at_once and width == self.heads)
+        if not whole and pattern.by_row.other.size(0) > most:
             blocks = graph.derive(("blocks", most), lambda: _blocks(pattern, most))
             return torch.cat([checkpoint(run, block, use_reentrant=False) for block in blocks])
         if not with_weights:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import SumAggregation
 
-from pyg_mer import compat, inputs
+from pyg_mer import compat, devices, inputs
 from pyg_mer.checks import check_choice, check_same_device
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels.primitive import KERNELS, choice, use_kernel
@@ -54,7 +54,6 @@ class FusedLayer(compat.Rerouted):
     steps: ClassVar[tuple[str, ...]] = (
         "message", "aggregate", "update", "edge_update", "message_and_aggregate",
     )  # fmt: skip
-    saves_memory_on_cuda: ClassVar[bool] = False
     _stock_steps: ClassVar[list[Any]]
 
     def __init_subclass__(cls) -> None:
@@ -101,15 +100,27 @@ class FusedLayer(compat.Rerouted):
                 return f"its '{name}' is overridden"
         return None
 
-    def _takes(self, x: Any) -> bool:
+    def _takes(self, x: Any, graph: Any) -> bool:
         """Whether a call of one of PyG's layers on these features runs on the kernels."""
         if compat.is_exporting() or compat.is_transformed() or self._obstacle() is not None:
             return False
         if not (isinstance(x, Tensor) or inputs.is_matrix(x)):
             return False
-        device = x.device.type if isinstance(x, Tensor) else x.device().type
-        chosen = choice.kernel != "auto"
-        return device == "cpu" or chosen or (device == "cuda" and self.saves_memory_on_cuda)
+        like = x if isinstance(x, Tensor) else x.storage.col()
+        if like.is_cpu or choice.kernel != "auto":
+            return True
+        # PyG forms no messages once a compiler fuses them, or if it can multiply by the graph.
+        multiplies = self.fuse and (
+            inputs.is_matrix(graph)
+            or (self.SUPPORTS_FUSED_EDGE_INDEX and getattr(graph, "is_sorted_by_col", False))
+        )
+        if not like.is_cuda or multiplies or compat.is_compiling():
+            return False
+        return devices.outweighs_launches(inputs.count_edges(graph), self._spared_channels(x))
+
+    def _spared_channels(self, x: Any) -> int:
+        """The width of the messages that the layer does not form when it runs on torch alone."""
+        return 0
 
     def _read_sides(self, x: Any, graph: Any, size: Any = None, flipped: bool = False) -> Sides:
         """`x` is one set of features, or like `size` a pair: sources first, unless `flipped`."""

@@ -29,6 +29,7 @@ from pyg_mer.linalg.dense import linear
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.base import Sides
 from pyg_mer.nn.linear import project, residual_and_bias
+from pyg_mer.nn.scores import Terms
 
 
 class GATConv(Attention, torch_geometric.nn.GATConv):
@@ -128,14 +129,11 @@ class GATConv(Attention, torch_geometric.nn.GATConv):
         graph, features = self._edges(edge_index, sides, edge_attr)
         of_edges = None if features is None else self._edge_scores(features)
 
-        def score(block: Block) -> tuple[Tensor, None]:
+        def terms(block: Block) -> Terms:
             edge = None if of_edges is None else block.entries(of_edges)
-            slope = self.negative_slope
-            return block.pattern.pair_scores(
-                block.rows(receiving), sending, edge, None, slope
-            ), None
+            return Terms(block.rows(receiving), sending, edge, None, self.negative_slope)
 
-        return self._attend(graph, edge_index, score, self.heads, sent, offset, with_weights)
+        return self._attend(graph, edge_index, terms, self.heads, sent, offset, with_weights)
 
     def _project(self, sides: Sides) -> tuple[Tensor, Tensor, Tensor]:
         """What the sources send, and the scores `[nodes, heads]` of sources and of targets."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_mer.inputs import Adjacency
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.linear import project, residual_and_bias
+from pyg_mer.nn.scores import Terms
 
 
 class GATv2Conv(Attention, pyg.GATv2Conv):
@@ -29,12 +30,11 @@ class GATv2Conv(Attention, pyg.GATv2Conv):
             own = project(self.lin_r, sides.target, cache).to(self.att.dtype)
         graph, features = self._edges(edge_index, sides, edge_attr)
 
-        def score(block: Block) -> tuple[Tensor, None]:
+        def terms(block: Block) -> Terms:
             edge = (
                 None if features is None else project(self.lin_edge, block.entries(features), cache)
             )
-            slope = self.negative_slope
-            return block.pattern.pair_scores(block.rows(own), sent, edge, self.att[0], slope), None
+            return Terms(block.rows(own), sent, edge, self.att[0], self.negative_slope)
 
         width = self.heads if features is None else sent.size(1)
-        return self._attend(graph, edge_index, score, width, sent, offset, with_weights)
+        return self._attend(graph, edge_index, terms, width, sent, offset, with_weights)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 
 from pyg_mer import compat
+from pyg_mer.devices import is_autocasting
 from pyg_mer.inputs import check_dtype, check_width
 from pyg_mer.limits import FITS_ANYWHERE, check_fits_memory, read_layer_sizes
 from pyg_mer.linalg.dense import linear
@@ -56,7 +57,7 @@ def multiply(x: Features, weight: Tensor, add: Tensor | None, cache: ContentCach
     if isinstance(x, Tensor):
         return linear(x, weight, add)
     out, device = x.multiply(weight.t(), add), weight.device.type
-    autocast = out.dtype == torch.float32 and torch.is_autocast_enabled(device)
+    autocast = out.dtype == torch.float32 and is_autocasting(weight.device)
     return out.to(torch.get_autocast_dtype(device)) if autocast else out
 
 
@@ -66,7 +67,7 @@ def residual_and_bias(
     """What a layer adds to its aggregation. Under autocast the bias keeps its precision."""
     if res is None or x is None:
         return bias
-    if bias is not None and torch.is_autocast_enabled(bias.device.type):
+    if bias is not None and is_autocasting(bias.device):
         return project(res, x, cache) + bias
     return project(res, x, cache, bias)
 

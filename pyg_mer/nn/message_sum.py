@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from pyg_mer import inputs
+from pyg_mer.devices import is_autocasting
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision
 from pyg_mer.nn.base import FusedLayer, Sides
@@ -93,7 +94,9 @@ class MessageSum(FusedLayer):
         """The aggregation and the features, or None if the call is left to PyG."""
         is_pair, usual = isinstance(x, tuple | list), self.flow == "source_to_target"
         # Against the default flow, which side of a pair sends depends on PyG's state.
-        if not self._takes(x[0] if is_pair else x) or (is_pair and not usual and x[0] is not x[1]):
+        if is_pair and not usual and x[0] is not x[1]:
+            return None
+        if not self._takes(x[0] if is_pair else x, edge_index):
             return None
         reduction, is_matrix = REDUCTIONS[type(self.aggr_module)], inputs.is_matrix(edge_index)
         if is_matrix:  # PyG then reads `aggr`, and the matrix's values in place of any weights.
@@ -128,6 +131,12 @@ class MessageSum(FusedLayer):
         given = [] if weight is None else [weight]
         return graph.derive((reduction, dtype), build, *given), sides
 
+    def _spared_channels(self, x: Any) -> int:
+        if REDUCTIONS[type(self.aggr_module)] in ("max", "min"):
+            return 0
+        # A layer may send the rows after its linear map.
+        return min(x.size(-1), getattr(self, "out_channels", x.size(-1)))
+
     def _is_usual(self, x: Any) -> bool:
         """Whether a layer's own formula serves `x`. If not, PyG's `forward` calls `propagate`."""
         for each in x if isinstance(x, tuple | list) else [x]:
@@ -135,7 +144,7 @@ class MessageSum(FusedLayer):
                 isinstance(each, Tensor)
                 and each.dim() == 2
                 and each.dtype in (torch.float32, torch.float64)
-                and not torch.is_autocast_enabled(each.device.type)
+                and not is_autocasting(each.device)
             ):
                 return False
         return self.node_dim in (-2, 0)

@@ -31,7 +31,7 @@ class Normalised(MessageSum):
             isinstance(x, Tensor)
             and type(self.aggr_module) is pyg.SumAggregation
             and self._is_usual(x)
-            and self._takes(x)
+            and self._takes(x, edge_index)
             and has_dtype(weight, x)
         ):
             return None

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.typing import SparseTensor
 
 from pyg_mer import compat, inputs
+from pyg_mer.devices import is_autocasting
 from pyg_mer.inputs import Adjacency
 from pyg_mer.linalg.dense import linear
 from pyg_mer.nn.message_sum import REDUCTIONS, Aggregator, MessageSum, aggregator
@@ -94,9 +95,7 @@ class RGCNConv(MessageSum, pyg.RGCNConv):
     def _covers(self, x: Any, edge_index: Adjacency) -> bool:
         sides = x if isinstance(x, tuple) else (x,)
         if x is None:
-            usual = self.num_blocks is None and not torch.is_autocast_enabled(
-                self.weight.device.type
-            )
+            usual = self.num_blocks is None and not is_autocasting(self.weight.device)
         else:
             usual = self._is_usual(x) and all(
                 each is not None
@@ -114,7 +113,7 @@ class RGCNConv(MessageSum, pyg.RGCNConv):
             and self.flow == "source_to_target"
             and self.weight.dtype in (torch.float32, torch.float64)
             and (isinstance(edge_index, SparseTensor) or not inputs.is_matrix(edge_index))
-            and self._takes(self.weight if x is None else sides[0])
+            and self._takes(self.weight if x is None else sides[0], edge_index)
         )
 
     def _sort(

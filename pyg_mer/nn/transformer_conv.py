@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_mer.inputs import Adjacency
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.linear import is_plain_linear, multiply, project
+from pyg_mer.nn.scores import Terms
 
 
 class TransformerConv(Attention, pyg.TransformerConv):
@@ -40,16 +41,15 @@ class TransformerConv(Attention, pyg.TransformerConv):
         late = self.root_weight and (self.lin_beta is not None or self.lin_skip.in_channels <= 0)
         own = project(self.lin_skip, target, cache) if self.root_weight and not late else None
 
-        def score(block: Block) -> tuple[Tensor, Tensor | None]:
-            asking = block.rows(query)
-            scores = block.pattern.dots(asking, key, self.heads)
+        def terms(block: Block) -> Terms:
             if features is None:
-                return scores, None
-            edge = project(self.lin_edge, block.entries(features), cache)
-            return scores + block.pattern.of_entries().dots(asking, edge, self.heads), edge
+                return Terms(block.rows(query), key)
+            return Terms(
+                block.rows(query), key, project(self.lin_edge, block.entries(features), cache)
+            )
 
         width = self.heads if features is None else key.size(1)
-        result = self._attend(graph, edge_index, score, width, value, own, with_weights)
+        result = self._attend(graph, edge_index, terms, width, value, own, with_weights)
         if not late:
             return result
         out, *weights = result if isinstance(result, tuple) else (result,)

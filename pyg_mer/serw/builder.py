@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer import inputs
-from pyg_mer.compat import is_compiling, is_exporting, is_leaving_torch, trainable
+from pyg_mer import devices, inputs
+from pyg_mer.compat import is_compiling, is_exporting, is_leaving_torch, needs_gradient, trainable
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import use_kernel
 from pyg_mer.kernels.primitive import choice
@@ -48,17 +48,22 @@ def build_weights(
 
     An exported program that is given `edge_serw` gets an `EdgeList`, and so needs no kernel.
     """
-    precomputed = False
+    precomputed, given = False, (edge_index, edge_weight, edge_serw)
     is_list = type(edge_index) is Tensor and edge_index.layout == torch.strided
     if not is_list or edge_weight is not None or edge_serw is not None:
         edge_weight, edge_serw, precomputed = read_weights(
             edge_index, edge_weight, edge_serw, walks.flow
         )
+    if (device := _device_to_leave(*given)) is not None:
+        copies: Any = [None if each is None else each.cpu() for each in given]
+        matrix, edges = build_weights(copies[0], copies[1], copies[2], nodes, walks, dtype, cache)
+        return matrix.kept_on(device), edges
     if precomputed:
         return _given(edge_index, edge_serw, nodes, walks, dtype, cache)
     if not is_exporting():
-        derive = _derived_outside_compiler if is_compiling() else _derived
-        return derive(edge_index, edge_weight, nodes, walks, dtype, cache)
+        if is_compiling():
+            return _build_outside_compiler(*given, nodes, walks, dtype, cache)
+        return _derived(edge_index, edge_weight, nodes, walks, dtype, cache)
     if is_leaving_torch():
         raise ValueError(
             "ONNX and torch.jit.trace cannot derive walk weights, and would fix the graph. "
@@ -71,6 +76,24 @@ def build_weights(
         index, edge_weight, *nodes.shape, nodes.bipartite, *options, choice.kernel, handle
     )
     return SparseMatrix(Pattern.from_tensors(nodes.shape, parts), values), index.size(1)
+
+
+_build_outside_compiler = torch.compiler.disable(
+    build_weights, reason="Pass 'edge_serw' or a PreparedGraph to compile a full graph."
+)
+
+
+def _device_to_leave(edge_index: Adjacency, *weights: Tensor | None) -> torch.device | None:
+    """The graph's device, if the host should sort and weigh the graph for it."""
+    like = edge_index if isinstance(edge_index, Tensor) else edge_index.storage.col()
+    if like.is_cpu or is_compiling() or is_exporting():
+        return None
+    is_small = (
+        choice.kernel == "auto" and inputs.count_edges(edge_index) < devices.FEWEST_EDGES_WALKED
+    )
+    if not devices.is_supported(like) or (is_small and not needs_gradient(edge_index, *weights)):
+        return like.device
+    return None
 
 
 def _given(
@@ -160,11 +183,6 @@ def _derived(
         with trainable():
             widest[0] = derive(*(each.detach() for each in tensors))
     return widest[0].first_heads(heads), graph.num_given_edges
-
-
-_derived_outside_compiler = torch.compiler.disable(
-    _derived, reason="Pass 'edge_serw' or a PreparedGraph to compile a full graph."
-)
 
 
 @torch.library.custom_op(

@@ -9,6 +9,7 @@ from torch.nn.functional import threshold
 
 from pyg_mer.checks import check_same_device
 from pyg_mer.compat import is_watched, needs_gradient, trainable
+from pyg_mer.devices import moved
 from pyg_mer.kernels import Compressed, launch, precision
 from pyg_mer.kernels.product import row_sums, scaled
 from pyg_mer.kernels.structure import merge_repeats
@@ -87,25 +88,24 @@ class SparseMatrix:
         self.reused = False
 
     def first_heads(self, heads: int) -> "SparseMatrix":
+        if heads == self.heads:
+            return self
         # A copy, as reading a few heads among many is slow.
-        return (
-            self
-            if heads == self.heads
-            else self._variant(heads, lambda v: v[:, :heads].contiguous())
-        )
+        return self._variant(heads, lambda: self.with_values(self.values[:, :heads].contiguous()))
 
     def times(self, factor: float) -> "SparseMatrix":
-        return self._variant(("times", factor), lambda values: values * factor)
+        return self._variant(("times", factor), lambda: self.with_values(self.values * factor))
 
-    def _variant(self, key: Hashable, change: Callable[[Tensor], Tensor]) -> "SparseMatrix":
-        """This matrix with changed values, which is kept with it if it is fixed."""
+    def _variant(self, key: Hashable, build: Callable[[], "SparseMatrix"]) -> "SparseMatrix":
+        """A matrix that is made from this one, and kept with it if this one is fixed."""
         if is_watched() or self.values.requires_grad:
-            return self.with_values(change(self.values))
+            return build()
         if key not in self._variants:
             if len(self._variants) >= _MOST_VARIANTS:
                 self._variants.clear()
             with trainable():
-                self._variants[key] = SparseMatrix(self.pattern, change(self.values), reused=True)
+                self._variants[key] = build()
+            self._variants[key].reused = True
         return self._variants[key]
 
     def merged(self) -> "SparseMatrix":
@@ -143,7 +143,11 @@ class SparseMatrix:
         return self.with_values(operators.softmax(self.pattern, scores))
 
     def to(self, device: torch.device | str) -> "SparseMatrix":
-        return SparseMatrix(self.pattern.to(device), self.values.to(device))
+        device = torch.device(device)
+        return SparseMatrix(self.pattern.to(device), moved(self.values, device))
+
+    def kept_on(self, device: torch.device) -> "SparseMatrix":
+        return self._variant(device, lambda: self.to(device))
 
     def to_dense(self) -> Tensor:
         place = self.pattern.col.long().add_(self.pattern.row, alpha=self.shape[1])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.compat import trainable
+from pyg_mer.devices import moved
 from pyg_mer.kernels import Compressed, precision
 from pyg_mer.kernels.structure import permuted, sort_entries, transpose
 from pyg_mer.limits import check_fits_index
@@ -69,7 +70,7 @@ class Pattern:
 
     def dots(self, left: Tensor, right: Tensor, heads: int) -> Tensor:
         """`[entries, heads]`: the dot product of `left[i]` and `right[j]` for each entry."""
-        self._check_rows(left, right, None)
+        self.check_rows(left, right, None)
         return operators.entry_dots(self, left, right.to(left.dtype), heads)
 
     def pair_scores(
@@ -80,13 +81,13 @@ class Pattern:
         With a `weight` of shape `[heads, channels]`, a head's score is the weighted sum over its
         channels. Without one, each column is a head.
         """
-        self._check_rows(left, right, edge)
+        self.check_rows(left, right, edge)
         dtype, heads = precision(left.dtype), left.size(1) if weight is None else weight.size(0)
         tensors: Any = left, right, edge, None if weight is None else weight.view(left.size(1))
         tensors = [each if each is None else each.to(dtype).contiguous() for each in tensors]
         return operators.pair_scores(self, *tensors, heads, float(slope))
 
-    def _check_rows(self, left: Tensor, right: Tensor, edge: Tensor | None) -> None:
+    def check_rows(self, left: Tensor, right: Tensor, edge: Tensor | None) -> None:
         """The kernels check no bounds."""
         sizes = (*self.shape, self.by_row.other.size(0))
         for operand, size in zip((left, right, edge), sizes, strict=True):
@@ -118,12 +119,12 @@ class Pattern:
     def from_tensors(cls, shape: tuple[int, int], parts: list[Tensor]) -> "Pattern":
         return cls(shape, Compressed(*parts[:3]), Compressed(*parts[3:6]))
 
-    def to(self, device: torch.device | str) -> "Pattern":
-        def moved(axis: Compressed) -> Compressed:
-            order = None if axis.order is None else axis.order.to(device)
-            return Compressed(axis.ptr.to(device), axis.other.to(device), order)
+    def to(self, device: torch.device) -> "Pattern":
+        def axis(parts: Compressed) -> Compressed:
+            order = None if parts.order is None else moved(parts.order, device)
+            return Compressed(moved(parts.ptr, device), moved(parts.other, device), order)
 
-        return Pattern(self.shape, moved(self.by_row), moved(self.by_col))
+        return Pattern(self.shape, axis(self.by_row), axis(self.by_col))
 
 
 def _permuted(values: Tensor, order: Tensor | None, back: bool) -> Tensor:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_mer import SERWConv, serw_norm, use_kernel
+from pyg_mer import SERWConv, devices, serw_norm, use_kernel
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import read_edges
 from pyg_mer.kernels import launch, tiles
@@ -28,6 +28,7 @@ def size(request, monkeypatch):
         monkeypatch.setattr(launch, "GRAIN", 1)
         monkeypatch.setattr(launch, "count_threads", lambda: 5)
         monkeypatch.setattr(launch, "CACHED_BYTES", 0)
+        monkeypatch.setattr(devices, "FEWEST_NUMBERS_A_HEAD", 0)
 
 
 def random_degrees(seed):
@@ -44,7 +45,7 @@ WIDTHS = [(1, 1), (3, 5), (8, 8), (1, 33), (2, 121), (1, 266), (7, 31), (67, 2)]
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 def test_product(heads, channels, dtype, device):
     for seed in range(3):
-        check_product(random_degrees(seed), heads, channels, dtype, device)
+        check_product(random_degrees(seed), heads, channels, dtype, device, repeats=seed > 0)
 
 
 @pytest.mark.parametrize(("heads", "channels"), [(3, 5), (1, 266)])
@@ -57,9 +58,20 @@ def test_product_in_deterministic_mode(device, monkeypatch):
     monkeypatch.delattr(torch, "sparse_csr_tensor")
     torch.use_deterministic_algorithms(True)
     try:
-        check_product(random_degrees(0), 3, 5, torch.float32, device)
+        check_product(random_degrees(0), 1, 5, torch.float32, device, repeats=False)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_only_distinct_entries_reach_torchs_sparse_product(repeats, device, monkeypatch):
+    calls, make = [], torch.sparse_csr_tensor
+    monkeypatch.setattr(
+        torch, "sparse_csr_tensor", lambda *a, **k: calls.append(a) or make(*a, **k)
+    )
+    with use_kernel("torch"):
+        check_product(random_degrees(0), 1, 5, torch.float32, device, repeats=repeats)
+    assert len(calls) == (0 if repeats else 3)
 
 
 def test_tiles_fit_every_width_and_their_shapes_are_few():

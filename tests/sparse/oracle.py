@@ -6,10 +6,11 @@ from torch.testing import assert_close
 from pyg_mer.sparse import Pattern, SparseMatrix
 
 
-def check_product(degrees, heads, channels, dtype, device, cols=6):
-    """Rows of the given lengths, with repeated entries. Column 0 is a hub."""
+def check_product(degrees, heads, channels, dtype, device, cols=6, repeats=True):
+    """Rows of the given lengths, or shorter ones without `repeats`. Column 0 is a hub."""
     row = torch.repeat_interleave(torch.tensor(degrees))
     col = torch.randint(cols - 1, row.shape) * (torch.rand(row.shape) < 0.5)
+    row, col = (row, col) if repeats else torch.stack([row, col]).unique(dim=1)
     values = torch.randn(len(row), heads, dtype=torch.promote_types(dtype, torch.float32))
     x, upstream = (torch.randn(size, heads * channels).to(dtype) for size in (cols, len(degrees)))
     add = torch.randn(heads * channels).to(dtype) if heads % 2 else torch.randn_like(upstream)

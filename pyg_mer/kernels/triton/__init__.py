@@ -1,11 +1,11 @@
-"""The products and the softmax in Triton. Importing this package registers them."""
+"""The primitives in Triton. Importing this package registers them."""
 
 import triton
 from torch import Tensor
 
-from pyg_mer.kernels.triton import product, softmax
+from pyg_mer.kernels.triton import attention, reductions
 
-__all__ = ["product", "runs_on", "softmax"]
+__all__ = ["attention", "reductions", "runs_on"]
 
 
 def runs_on(tensor: Tensor) -> bool:
