@@ -120,9 +120,15 @@ def remove_forward_hooks(module: torch.nn.Module, chosen: Callable[[object], boo
             module._forward_hooks_always_called.pop(key, None)
 
 
+@contextmanager
+def _outside_inference_mode() -> Iterator[None]:
+    with torch.inference_mode(False), torch.no_grad():  # The first would turn gradients on.
+        yield
+
+
 def trainable() -> AbstractContextManager[Any]:
     """For building what is kept: training could not use the tensors of inference mode later."""
-    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+    return _outside_inference_mode() if torch.is_inference_mode_enabled() else nullcontext()
 
 
 def rounds_float32(device: torch.device) -> bool:
@@ -175,6 +181,7 @@ class Rerouted(MessagePassing):
 
     def __init_subclass__(cls) -> None:
         cls._orig_propagate = cls._jinja_propagate = cls.propagate
+        cls._generated_propagate = MessagePassing.propagate  # until PyG has one for this class
         for base in cls.__bases__:
             if issubclass(base, MessagePassing) and not issubclass(base, Rerouted):
                 cls.plain_class = base
@@ -190,11 +197,19 @@ class Rerouted(MessagePassing):
             # PyG finds the source of a user's bases by their names, which ours share with its own.
             self.inspector._source_dict[plain.__name__] = inspect.getsource(plain)
             super()._set_jittable_templates(raise_on_error)
+            kind: Any = type(self)
+            if vars(kind).get("propagate", self).__module__.endswith("_propagate"):
+                kind._generated_propagate = kind.propagate
+                del kind.propagate
+                kind._orig_propagate = kind._jinja_propagate = kind.propagate
 
     def propagate(self, edge_index: Any, size: Any = None, **arguments: Any) -> Tensor:
-        general = self.plain_class is None or self.explain or self.decomposed_layers > 1
-        owner = MessagePassing if general else self.plain_class
-        return owner.propagate(self, edge_index, size=size, **arguments)
+        kind: Any = type(self)
+        if self.plain_class is None or self.explain or self.decomposed_layers > 1:
+            return MessagePassing.propagate(self, edge_index, size=size, **arguments)
+        is_ours = self.plain_class in kind.__bases__
+        run = self.plain_class.propagate if is_ours else kind._generated_propagate
+        return run(self, edge_index, size=size, **arguments)
 
 
 def is_pygs_choice(method: Callable[..., Any]) -> bool:

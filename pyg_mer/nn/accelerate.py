@@ -50,8 +50,8 @@ def accelerate(model: Model, *, fast_dropout: bool = True) -> Model:
             layer._set_up("auto")
         if isinstance(layer, FusedLayer) and layer.plain_class is not None:
             layer.fast_dropout = fast_dropout
-    begin = dense_steps.Begin(fast_dropout)
-    for module in {*_parts(model)} | {model}:
+    begin = dense_steps.Begin(model, fast_dropout)
+    for module in ({*_parts(model)} | {model}) - {*begin.transformers}:
         module.register_forward_pre_hook(begin, prepend=True)
         module.register_forward_hook(dense_steps.end, always_call=True)
     report = acceleration_report(model)
@@ -140,7 +140,7 @@ def _check_model(model: object) -> None:
 
 def _parts(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """The networks directly inside a model, which methods such as `GAE.encode` call alone."""
-    for child in model.children():
+    for child in () if isinstance(model, dense_steps.TRANSFORMERS) else model.children():
         if isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict):
             yield from _parts(child)
         elif not isinstance(child, FusedLayer | torch.jit.ScriptModule) and [*child.children()]:

@@ -31,6 +31,7 @@ from pyg_mer.kernels import (
     share_rows,
 )
 from pyg_mer.kernels.vector import given
+from pyg_mer.linalg.dense import linear
 from pyg_mer.nn.base import FusedLayer, Sides
 from pyg_mer.nn.dropout import dropout
 from pyg_mer.nn.edges import Loops
@@ -63,6 +64,7 @@ class Block(NamedTuple):
 class Attention(FusedLayer):
     """A softmax over each node's edges and one sparse product. A subclass gives the scores."""
 
+    maps_features_of_no_edges: ClassVar[bool] = True
     returns_dropped_weights: ClassVar[bool] = True
     _returns_weights_for_false: ClassVar[bool]
 
@@ -116,7 +118,10 @@ class Attention(FusedLayer):
             )
         if edge_attr is None and values is not None and values.dim() > 1:
             edge_attr = values
-        if edge_attr is None or (not compat.is_compiling() and graph.pattern.col.size(0) == 0):
+        skips = not (
+            self.maps_features_of_no_edges or compat.is_compiling() or len(graph.pattern.col)
+        )
+        if edge_attr is None or skips:
             return graph, None
         features = _entry_features(
             graph, given, edge_attr, self.flow, self.fill_value if loops else None
@@ -125,6 +130,13 @@ class Attention(FusedLayer):
         inputs.check_width("edge_attr", features, self.lin_edge.in_channels, "edge_dim")
         inputs.check_dtype("edge_attr", features, self.lin_edge.weight.dtype)
         return graph, features
+
+    def _edge_map(self, features: Tensor | None) -> Callable[[Block], Tensor | None]:
+        """From a block to its mapped features, with the parameters that the layer has now."""
+        if features is None:
+            return lambda _: None
+        weight, bias = self.lin_edge.weight, self.lin_edge.bias
+        return lambda block: linear(block.entries(features), weight, bias)
 
     def _attend(
         self, graph: Graph, given: Adjacency, terms_of: Callable[[Block], Terms], width: int,
@@ -143,6 +155,8 @@ class Attention(FusedLayer):
         listed = with_weights or not self.fast_dropout
         reorders = listed and not inputs.is_matrix(given)
 
+        # A block is computed again in the backward pass, by when the layer may have changed.
+        drop = dropout if self.fast_dropout else torch.nn.functional.dropout
         at_once = not listed and has_one_kernel(sent, self.heads)
         p, averages = self.dropout * self.training, not self.concat and self.heads > 1
 
@@ -152,7 +166,6 @@ class Attention(FusedLayer):
             if listed:  # The output depends on the tensor that the caller sees.
                 values = shown = (pattern.unsort(values) if reorders else values).to(sent.dtype)
             if p:
-                drop = dropout if self.fast_dropout else torch.nn.functional.dropout
                 values = drop(values, p, True)
                 shown = values if self.returns_dropped_weights else shown
             values = pattern.sort(values) if reorders else values

@@ -1,6 +1,7 @@
 """Sends a model's dropout and linear maps to this package's kernels, while the model is called."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -12,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from pyg_mer import compat
 from pyg_mer.linalg.dense import FEWEST_MULTIPLICATIONS, linear
-from pyg_mer.nn.dropout import dropout
+from pyg_mer.nn.dropout import dropout, dropout_as_if_dense
 from pyg_mer.sparse import SparseMatrix
 from pyg_mer.sparse.cache import ContentCache
 from pyg_mer.sparse.deferred import Deferred
@@ -20,6 +21,10 @@ from pyg_mer.sparse.features import without_zeros
 
 # On fewer elements, torch's own dropout returns before ours has started.
 FEWEST_ELEMENTS = 2**12
+# In evaluation these have a fast path with other values for padding, which any mode or hook shuts.
+TRANSFORMERS = (
+    torch.nn.TransformerEncoder, torch.nn.TransformerEncoderLayer, torch.nn.MultiheadAttention,
+)  # fmt: skip
 
 
 class DenseSteps(TorchFunctionMode):
@@ -27,14 +32,15 @@ class DenseSteps(TorchFunctionMode):
 
     def __init__(self, hook: "Begin", owner: torch.nn.Module, caller: FrameType | None) -> None:
         super().__init__()
-        self.hook, self.owner, self.caller = hook, owner, caller
+        # A mode that an interrupt leaves behind must not keep the model and its inputs alive.
+        self.hook, self.owner, self.caller = weakref.proxy(hook), weakref.ref(owner), id(caller)
 
     def is_running(self) -> bool:
         """A `KeyboardInterrupt` skips the hook that ends the mode, which must then do nothing."""
         frame = inspect.currentframe()
-        while frame is not None and frame is not self.caller:
+        while frame is not None and id(frame) != self.caller:
             frame = frame.f_back
-        return frame is not None
+        return frame is not None and frame.f_locals.get("self", self) is self.owner()
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -71,18 +77,18 @@ class DenseSteps(TorchFunctionMode):
     def _dropout(
         self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> Tensor | None:
-        if not (training and self.hook.fast_dropout and 0 < p < 1):
+        if not (training and 0 < p < 1 and self.is_running()):
             return None
-        if not self.is_running() or compat.may_run_again():
+        if not self.hook.fast_dropout or compat.may_run_again():
             return None
         if isinstance(input, Deferred) and input.matrix is not None and not inplace:
-            return Deferred(dropout(input.matrix, p, True))
+            return Deferred(dropout_as_if_dense(input.matrix, p))
         if not (_is_usual(input) and input.is_contiguous()) or input.numel() < FEWEST_ELEMENTS:
             return None
         if inplace:
             return input.copy_(dropout(input, p, True))
         x = without_zeros(input, self.hook.cache)
-        return Deferred(dropout(x, p, True)) if isinstance(x, SparseMatrix) else dropout(x, p, True)
+        return dropout(x, p, True) if isinstance(x, Tensor) else Deferred(dropout_as_if_dense(x, p))
 
 
 def _is_usual(tensor: Tensor) -> bool:
@@ -93,8 +99,9 @@ def _is_usual(tensor: Tensor) -> bool:
 class Begin:
     """The forward pre-hook that turns the mode on, unless an enclosing call has."""
 
-    def __init__(self, fast_dropout: bool) -> None:
+    def __init__(self, model: torch.nn.Module, fast_dropout: bool) -> None:
         self.fast_dropout = fast_dropout
+        self.transformers = [each for each in model.modules() if isinstance(each, TRANSFORMERS)]
         self.cache = ContentCache()
 
     def __call__(self, module: torch.nn.Module, _: Any) -> None:
@@ -104,6 +111,8 @@ class Begin:
             if mode.is_running():
                 return
             compat.remove_mode(mode)
+        if not all(each.training for each in self.transformers):
+            return
         # On another device the mode could only slow every call of torch.
         if next(module.parameters(), torch.empty(0, device="cpu")).is_cpu:
             frame = inspect.currentframe()
@@ -114,5 +123,5 @@ def end(module: torch.nn.Module, *_: Any) -> None:
     """The forward hook that turns the mode off again."""
     if not compat.is_compiling():
         mode = compat.find_mode(DenseSteps)
-        if mode is not None and mode.owner is module:
+        if mode is not None and mode.owner() is module:
             compat.remove_mode(mode)

@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_mer.compat import is_plain, is_watched, may_run_again
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import (
+    Compressed,
     Fixed,
     Job,
     Kernel,
@@ -17,6 +18,7 @@ from pyg_mer.kernels import (
     empty,
     precision,
     share,
+    share_rows,
     use_kernel,
 )
 from pyg_mer.kernels.primitive import choice
@@ -39,7 +41,18 @@ def dropout(x: Dropped, p: float, training: bool) -> Dropped:
     if is_watched() or not (readable and is_plain(x)) or p == 1 or x.numel() < LANES:
         return torch.nn.functional.dropout(x, p)
     # torch's CPU generator would take half of a training step. It seeds a far faster one.
-    return _SeededDropout.apply(x, float(p), int(torch.randint(2**62, (), device="cpu")))
+    return _SeededDropout.apply(x, float(p), _seed())
+
+
+def _seed() -> int:
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def dropout_as_if_dense(x: SparseMatrix, p: float) -> SparseMatrix:
+    """Draws what `dropout` would draw for the dense tensor. No gradient passes."""
+    return x.with_values(
+        _dropped_entries(x.pattern.by_row, x.values, x.shape[1], float(p), _seed())
+    )
 
 
 class _SeededDropout(torch.autograd.Function):
@@ -65,6 +78,10 @@ def _dropped(values: Tensor, p: float, seed: int) -> Tensor:
     Every kernel must draw alike, since checkpointing may repeat a call under another `use_kernel`.
     """
     state = torch.arange(seed, seed + values.numel(), device=values.device).view(values.shape)
+    return _dropped_by(state, values, p)
+
+
+def _dropped_by(state: Tensor, values: Tensor, p: float) -> Tensor:
     for factor, shift in SPLITMIX:
         state *= factor - 2**64  # torch computes in signed integers, and shifts their sign along.
         top = (state >> shift) & (2 ** (64 - shift) - 1)
@@ -89,6 +106,33 @@ def _drop(
 def _dropped_compiled(values: Tensor, p: float, seed: int) -> Tensor:
     size, out = values.numel(), empty(values.shape, values.dtype)
     _drop(count_parts(size // 2), values, out, size, seed, p, Fixed(LANES))
+    return out
+
+
+@Primitive
+def _dropped_entries(rows: Compressed, values: Tensor, width: int, p: float, seed: int) -> Tensor:
+    return _dropped_by(rows.groups().long() * width + rows.other + seed, values, p)
+
+
+@Kernel
+def _drop_entries(
+    job: Job, ptr: Pointer, col: Pointer, values: Pointer, out: Pointer, rows: int, width: int,
+    seed: int, p: float,
+) -> None:  # fmt: skip
+    first, last = share_rows(job, ptr, rows)
+    chance = full(values, p, 1)
+    for row in range(first, last):
+        for entry in range(ptr[row], ptr[row + 1]):
+            drawn = uniform(chance, seed + row * width + col[entry])
+            store(out, entry, load(values, entry, 1) * if_greater(chance, drawn, 0.0, 1 / (1 - p)))
+
+
+@_dropped_entries.numba
+def _dropped_entries_compiled(
+    rows: Compressed, values: Tensor, width: int, p: float, seed: int
+) -> Tensor:
+    out = empty(values.shape, values.dtype)
+    _drop_entries(count_parts(2 * len(out)), *rows[:2], values, out, rows.size, width, seed, p)
     return out
 
 

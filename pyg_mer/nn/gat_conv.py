@@ -63,6 +63,8 @@ class GATConv(Attention, torch_geometric.nn.GATConv):
         torch.Size([3, 32])
     """
 
+    maps_features_of_no_edges = False
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -128,10 +130,11 @@ class GATConv(Attention, torch_geometric.nn.GATConv):
         sent, sending, receiving = self._project(sides)
         graph, features = self._edges(edge_index, sides, edge_attr)
         of_edges = None if features is None else self._edge_scores(features)
+        slope = self.negative_slope
 
         def terms(block: Block) -> Terms:
             edge = None if of_edges is None else block.entries(of_edges)
-            return Terms(block.rows(receiving), sending, edge, None, self.negative_slope)
+            return Terms(block.rows(receiving), sending, edge, None, slope)
 
         return self._attend(graph, edge_index, terms, self.heads, sent, offset, with_weights)
 

@@ -29,12 +29,10 @@ class GATv2Conv(Attention, pyg.GATv2Conv):
         if not (self.share_weights and isinstance(x, Tensor)):
             own = project(self.lin_r, sides.target, cache).to(self.att.dtype)
         graph, features = self._edges(edge_index, sides, edge_attr)
+        edge, weight, slope = self._edge_map(features), self.att[0], self.negative_slope
 
         def terms(block: Block) -> Terms:
-            edge = (
-                None if features is None else project(self.lin_edge, block.entries(features), cache)
-            )
-            return Terms(block.rows(own), sent, edge, self.att[0], self.negative_slope)
+            return Terms(block.rows(own), sent, edge(block), weight, slope)
 
         width = self.heads if features is None else sent.size(1)
         return self._attend(graph, edge_index, terms, width, sent, offset, with_weights)

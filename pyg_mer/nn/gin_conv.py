@@ -36,7 +36,10 @@ class GINEConv(FusedLayer, pyg.GINEConv):
 
     def propagate(self, edge_index: Any, size: Any = None, **arguments: Any) -> Tensor:
         with self._running():
-            out = self._aggregate(edge_index, size, arguments["x"], arguments["edge_attr"])
+            x, edge_attr = arguments.get("x"), arguments.get("edge_attr")
+            out = self._aggregate(
+                edge_index, size, x if isinstance(x, tuple) else (x, x), edge_attr
+            )
         return super().propagate(edge_index, size, **arguments) if out is None else out
 
     def _aggregate(self, edge_index: Any, size: Any, x: Any, edge_attr: Any) -> Tensor | None:

@@ -33,7 +33,9 @@ def is_plain_linear(module: Linear, x: Features) -> bool:
 def project(module: Linear, x: Features, cache: ContentCache, add: Tensor | None = None) -> Tensor:
     """`module(x) + add`, where `add` is a bias or is shaped like the result."""
     if not is_plain_linear(module, x):
-        out = module(x if isinstance(x, Tensor) else x.to_torch())
+        if not isinstance(x, Tensor):
+            x = x.to_dense() if x.pattern.of_dense else x.to_torch()
+        out = module(x)
         return out if add is None else out + add
     bias = module.bias
     if add is not None and bias is not None:

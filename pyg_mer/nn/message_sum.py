@@ -60,7 +60,9 @@ class MessageSum(FusedLayer):
 
     def propagate(self, edge_index: Any, size: Any = None, **arguments: Any) -> Tensor:
         with self._running():
-            out = self._aggregate(edge_index, size, arguments["x"], arguments.get(self.weight_name))
+            out = self._aggregate(
+                edge_index, size, arguments.get("x"), arguments.get(self.weight_name)
+            )
         return super().propagate(edge_index, size, **arguments) if out is None else out
 
     def _aggregate(self, edge_index: Any, size: Any, x: Any, weight: Any) -> Tensor | None:
@@ -104,6 +106,7 @@ class MessageSum(FusedLayer):
                 not self.fuse
                 or self.aggr.replace("add", "sum") != reduction
                 or edge_index.dim() > 2
+                or (is_pair and x[0] is x[1] and edge_index.size(0) < x[0].size(-2))
             ):
                 return None
             size = None

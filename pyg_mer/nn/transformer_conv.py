@@ -38,15 +38,13 @@ class TransformerConv(Attention, pyg.TransformerConv):
         key, value = project(self.lin_key, source, cache), project(self.lin_value, source, cache)
         graph, features = self._edges(edge_index, sides, edge_attr)
         # A lazy map is initialised after the dropout, so that a seed draws what it draws in PyG.
-        late = self.root_weight and (self.lin_beta is not None or self.lin_skip.in_channels <= 0)
+        lazy = getattr(self.lin_skip, "in_channels", 1) <= 0
+        late = self.root_weight and (self.lin_beta is not None or lazy)
         own = project(self.lin_skip, target, cache) if self.root_weight and not late else None
+        edge = self._edge_map(features)
 
         def terms(block: Block) -> Terms:
-            if features is None:
-                return Terms(block.rows(query), key)
-            return Terms(
-                block.rows(query), key, project(self.lin_edge, block.entries(features), cache)
-            )
+            return Terms(block.rows(query), key, edge(block))
 
         width = self.heads if features is None else key.size(1)
         result = self._attend(graph, edge_index, terms, width, value, own, with_weights)

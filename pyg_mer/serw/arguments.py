@@ -39,7 +39,7 @@ def read_node_sets(
     return NodeSets((targets, sources), bipartite=True)
 
 
-def read_weights(
+def read_walk_inputs(
     edge_index: Adjacency, edge_weight: Tensor | None, edge_serw: Tensor | None, flow: str
 ) -> tuple[Tensor | None, Tensor | None, bool]:
     """The two kinds of weight, and whether they or a matrix's values are precomputed ones.

@@ -1,5 +1,6 @@
 """The one way from a graph to its weight matrices: sort it, weigh it, and remember both."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from pyg_mer.limits import FITS_ANYWHERE, check_fits_memory
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.graph import empty_pattern, find_graph
 from pyg_mer.serw import stale
-from pyg_mer.serw.arguments import NodeSets, check_heads, read_weights, weight_dtype
+from pyg_mer.serw.arguments import NodeSets, check_heads, read_walk_inputs, weight_dtype
 from pyg_mer.serw.options import Walks
 from pyg_mer.serw.walks import VARIANTS, WalkGraph, adjacency_matrix
 from pyg_mer.sparse import Pattern, SparseMatrix
@@ -51,7 +52,7 @@ def build_weights(
     precomputed, given = False, (edge_index, edge_weight, edge_serw)
     is_list = type(edge_index) is Tensor and edge_index.layout == torch.strided
     if not is_list or edge_weight is not None or edge_serw is not None:
-        edge_weight, edge_serw, precomputed = read_weights(
+        edge_weight, edge_serw, precomputed = read_walk_inputs(
             edge_index, edge_weight, edge_serw, walks.flow
         )
     if (device := _device_to_leave(*given)) is not None:
@@ -115,8 +116,11 @@ def _given(
         inputs.check_per_edge("edge_serw", edge_serw, pattern.col[None], dims=2)
         check_heads("edge_serw", edge_serw.size(1), heads)
     dtype = weight_dtype(dtype, edge_serw)
-    if looped and is_compiling() and values is None:
-        ptr = stale.with_checked_loops(inputs.plain_index(edge_index), pattern.by_row.ptr)
+    if looped and is_compiling() and values is None and cache is not None:
+        ptr = stale.with_checked_edges(
+            inputs.plain_index(edge_index), pattern.by_row.ptr, edge_serw.detach(), walks.variant,
+            walks.flow, cache.handle,
+        )  # fmt: skip
         pattern = Pattern(pattern.shape, pattern.by_row._replace(ptr=ptr), pattern.by_col)
 
     def sort(edge_serw: Tensor) -> SparseMatrix:
@@ -129,13 +133,8 @@ def _given(
         if looped:
             index = inputs.unpack(edge_index, None)[0]
             stale.check_loops(index, pattern.by_row.ptr)
-            # A pipeline treats all its graphs alike, so the costly check need only pass once.
-            is_first = cache is None or "order" not in cache.passed
-            if is_first or not (learned or values is not None):
-                with torch.no_grad():
-                    stale.check_order(index, matrix, walks.variant, is_first)
-            if cache is not None:
-                cache.passed.add("order")
+            passed: Counter[str] = Counter() if cache is None else cache.passed
+            stale.check_order(index, first, nodes.shape[0], walks.variant, walks.flow, passed)
         return matrix
 
     return graph.derive(("given", dtype, heads, looped), sort, edge_serw), graph.num_given_edges

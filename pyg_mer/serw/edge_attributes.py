@@ -16,8 +16,14 @@ FillValue = float | Mapping[str, Any] | None
 
 
 def edge_attributes(store: EdgeStorage) -> list[str]:
-    """The keys of per-edge data other than `edge_index`. Labels are not among them."""
-    keys = [key for key in store if "index" not in key and "edge_label" not in key]
+    """The keys of per-edge data, other than pairs of nodes and the labels of such pairs."""
+    own_pairs = "edge_label_index" in store
+    keys = [
+        key
+        for key, value in store.items()
+        if not ("index" in key and getattr(value, "ndim", 1) != 1)
+        and not ("edge_label" in key and own_pairs)
+    ]
     edges = store.num_edges
     guessing = copy.copy(store)  # A store would remember PyG's guesses.
     # A value for the whole graph has length 1, which PyG mistakes for one edge's.
@@ -55,11 +61,9 @@ def _per_edge_keys(store: EdgeStorage, fill_value: FillValue, gains_loops: bool)
     """
     named = dict(fill_value) if isinstance(fill_value, Mapping) else {}
     keys = set(edge_attributes(store))
-    if "edge_label" in store and "edge_label_index" not in store:
-        keys |= {"edge_label"} if len(store.edge_label) == store.num_edges else set()
     for key in sorted(keys - named.keys()):
         unclear = "edge" not in key and isinstance(store, GlobalStorage)
-        if unclear or (gains_loops and ("edge" not in key or key == "edge_label")):
+        if unclear or (gains_loops and ("edge" not in key or "edge_label" in key)):
             raise ValueError(
                 f"'{key}' has one row for each edge, and the edges are sorted and gain self-loops. "
                 f"Pass fill_value={{{key!r}: ...}} with a value for loops to move it with the "

@@ -20,6 +20,7 @@ from pyg_mer.serw.arguments import NodeSets
 from pyg_mer.serw.conv import SERWConv
 from pyg_mer.serw.options import Walks
 from pyg_mer.serw.prepared import PreparedGraph, prepare
+from pyg_mer.serw.stale import check_sampled_graph
 from pyg_mer.sparse import Features
 from pyg_mer.sparse.cache import LayerCache
 
@@ -241,3 +242,4 @@ class MERGCN(BasicGNN):
                 "Exact inference needs every neighbour of every node. Create the loader with "
                 f"num_neighbors={fan_out}, and no 'input_nodes', 'drop_last' or 'subgraph_type'."
             )
+        check_sampled_graph(loader.data, "edge_serw")

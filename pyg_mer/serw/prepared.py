@@ -10,7 +10,13 @@ from torch import Tensor
 from pyg_mer.checks import check_same_device
 from pyg_mer.compat import is_leaving_torch
 from pyg_mer.inputs import Adjacency
-from pyg_mer.serw.arguments import NodeSets, check_heads, read_node_sets, read_weights, weight_dtype
+from pyg_mer.serw.arguments import (
+    NodeSets,
+    check_heads,
+    read_node_sets,
+    read_walk_inputs,
+    weight_dtype,
+)
 from pyg_mer.serw.builder import WEIGHTS_AS_INPUTS, build_weights
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
 from pyg_mer.sparse import Features, SparseMatrix
@@ -51,7 +57,7 @@ class PreparedGraph:
         edge_serw: Tensor | None = None,
     ) -> None:
         check_walk(variant, flow)
-        precomputed = read_weights(edge_index, edge_weight, edge_serw, flow)[2]
+        precomputed = read_walk_inputs(edge_index, edge_weight, edge_serw, flow)[2]
         if precomputed:
             if walk_lengths is not None:
                 raise ValueError("'edge_serw' is used as given, so pass no 'walk_lengths' with it.")

@@ -8,6 +8,7 @@ from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import index_sort
 
 from pyg_mer.serw.edge_attributes import edge_attributes
+from pyg_mer.serw.stale import check_sampled_graph
 from pyg_mer.sparse import inverse_power
 
 
@@ -47,6 +48,7 @@ class SamplingCorrection(BaseTransform):
             )
         if attr_name not in data:
             raise ValueError(f"'data' has no {attr_name!r}. Apply SERWTransform to it first.")
+        check_sampled_graph(data, attr_name)
         self.data = data
         self.attr_name = attr_name
         source, target = data.edge_index.long()

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -166,7 +167,7 @@ class LayerCache(ContentCache):
 
     def __init__(self) -> None:
         super().__init__()
-        self.passed: set[str] = set()  # The checks that the layer need not repeat.
+        self.passed: Counter[str] = Counter()  # How often each of the layer's checks has.
         serial = next(_serials)
         _named[serial] = self
         # As an int, the handle would force one compilation a layer.

@@ -1,7 +1,9 @@
 """A dense tensor that is mostly zeros, and that is written out only if something reads it."""
 
+from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_mer import compat
@@ -17,7 +19,8 @@ _METADATA = {
 class Deferred(Tensor):
     """What dropout returns for a bag of words, so that a linear map can take its `matrix`.
 
-    Any other use writes the dense tensor, which from then on stands for this one.
+    Any other use writes the dense tensor, and the object then becomes that plain tensor. Autograd
+    looks at the object itself, so it would miss what was done to a stand-in.
     """
 
     matrix: SparseMatrix | None
@@ -39,7 +42,20 @@ class Deferred(Tensor):
         if function in _METADATA and args[0].matrix is not None:
             with compat.without_subclasses():
                 return function(*args, **kwargs or {})
-        return cls.__torch_dispatch__(function, _, args, kwargs)
+        args, kwargs = compat.map_instances(cls, cls._turn_plain, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+    def _turn_plain(self) -> Tensor:
+        if type(self) is not Deferred:  # One call may name it twice.
+            return self
+        plain = self.dense()
+        # torch refuses while it holds the tensor, as inside an `autograd.Function`.
+        with suppress(RuntimeError), compat.without_subclasses(), compat.trainable():
+            torch.utils.swap_tensors(
+                self, plain.view_as(plain) if plain.requires_grad else plain.detach()
+            )
+            return self
+        return plain
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer import inputs
-from pyg_mer.compat import is_plain, is_watched, needs_gradient
+from pyg_mer.compat import is_plain, is_watched, may_run_again, needs_gradient
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision
 from pyg_mer.limits import check_fits_index
@@ -71,7 +71,9 @@ def sparsified(
     check_fits_index(max(shape), count)
 
     def build(marks: Tensor) -> Pattern:
-        return Pattern(shape, compress_marks(marks, count))
+        found = Pattern(shape, compress_marks(marks, count))
+        found.of_dense = True
+        return found
 
     pattern = build(marks) if cache is None else cache.get("non-zeros", [marks], shape, build)
     return SparseMatrix(pattern, sample_entries(pattern.by_row, x))
@@ -99,7 +101,8 @@ def as_features(x: Adjacency | SparseMatrix, cache: ContentCache) -> Features:
     if isinstance(x, SparseMatrix):
         return x
     if isinstance(x, Deferred):
-        return x.matrix or x.dense()
+        # By the second run of a checkpoint it may have been written out.
+        return x.dense() if may_run_again() else x.matrix or x.dense()
     if inputs.is_matrix(x):
         return _as_matrix(x, cache)
     inputs.check_dense_features(x, batched=True)

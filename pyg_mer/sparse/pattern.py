@@ -24,6 +24,7 @@ class Pattern:
         self.shape = shape
         self.by_row = by_row
         self._by_col = by_col
+        self.of_dense = False  # whether these are the non-zeros of what the caller holds densely
 
     @classmethod
     def from_entries(cls, row: Tensor, col: Tensor, shape: tuple[int, int]) -> "Pattern":

@@ -143,7 +143,8 @@ class Case:
         if not out.requires_grad:
             return out, ()
         loss = out.sin().sum()
-        keep = self.options.get("cached", False)  # A second call then shares the first one's graph.
+        # A second call then shares a part of the first one's graph.
+        keep = self.options.get("cached", False) or self.form == "SparseTensor"
         grads = torch.autograd.grad(loss, wanted, retain_graph=keep, materialize_grads=True)
         return out, grads
 

@@ -1,10 +1,12 @@
 """What the attention layers share, beyond the table of all layers."""
 
+import copy
 import gc
 import weakref
 
 import pytest
 import torch
+import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 from pyg_mer import accelerate, nn
@@ -90,3 +92,39 @@ def test_a_layer_keeps_no_edge_features_that_the_caller_has_dropped(monkeypatch)
     del features
     gc.collect()
     assert kept[0]() is None
+
+
+@each_layer
+def test_blocks_compute_again_with_what_the_layer_had(name, monkeypatch):
+    monkeypatch.setattr(attention, "BLOCK_BYTES", 800)
+    conv, results = getattr(nn, name)(3, 2, heads=4, dropout=0.5, edge_dim=2), []
+    given = torch.randn(12, 3), torch.randint(12, (2, 200)), torch.randn(200, 2)
+    others = {key: torch.randn_like(each).requires_grad_() for key, each in conv.named_parameters()}
+    holder = copy.deepcopy(conv)
+    holder.load_state_dict(others)
+    for run, wanted in (
+        (lambda: holder(*given), holder.parameters()),
+        (
+            lambda: [torch.func.functional_call(conv, others, given), conv.eval()][0],
+            others.values(),
+        ),
+    ):
+        torch.manual_seed(0)
+        results.append(torch.autograd.grad(run().sin().sum(), [*wanted]))
+    assert_close(*results)
+
+
+@each_layer
+def test_without_edges_the_same_parameters_get_gradients(name):
+    options = {} if name == "TransformerConv" else {"add_self_loops": False}
+    theirs, results = getattr(pyg, name)(3, 2, edge_dim=2, **options), []
+    for layer in accelerate(copy.deepcopy(theirs)), theirs:
+        layer(torch.ones(4, 3), torch.empty(2, 0).long(), torch.empty(0, 2)).sum().backward()
+        results.append([each.grad for each in layer.parameters()])
+    assert_close(*results)
+
+
+def test_a_replaced_skip_connection():
+    theirs, given = pyg.TransformerConv(3, 2), (torch.randn(5, 3), torch.randint(5, (2, 9)))
+    theirs.lin_skip = torch.nn.Linear(3, 2)
+    assert_close(accelerate(copy.deepcopy(theirs))(*given), theirs(*given))

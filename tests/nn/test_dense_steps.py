@@ -1,7 +1,9 @@
 """Dropout and linear maps inside an accelerated model, and nowhere else."""
 
 import copy
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,6 +82,11 @@ def into_gcn(self, x):
     return self.conv(x, INDEX)
 
 
+def with_a_token(self, x):
+    x[:30] = self.lin.weight[0]
+    return checkpoint(into_gcn, self, x, use_reentrant=True)
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -90,7 +97,13 @@ def into_gcn(self, x):
         lambda self, x: [x.add_(1), self.lin(x)][1],
         lambda self, x: self.lin(torch.from_numpy(x.numpy())),
         lambda self, x: self.lin(pickle.loads(pickle.dumps(x))),
-        lambda self, x: self.lin(checkpoint(torch.sin, x, use_reentrant=False)),
+        lambda self, x: checkpoint(
+            lambda x: into_gcn(self, x) + self.lin(x), x, use_reentrant=False
+        ),
+        lambda self, x: checkpoint(into_gcn, self, x, use_reentrant=False) + x.sum(),
+        lambda self, x: checkpoint(into_gcn, self, x.requires_grad_(), use_reentrant=True),
+        lambda self, x: self.lin(torch.nn.Parameter(x)),
+        with_a_token,
         lambda self, x: self.lin(torch.compile(lambda x: x.sin(), backend="eager")(x)),
     ],
 )
@@ -102,12 +115,39 @@ def test_a_dropped_bag_of_words_is_the_dense_tensor_for_any_use(use):
     assert (dropped != 0).sum() / (x != 0).sum() == pytest.approx(0.25, abs=0.03)
     model.step = lambda self, x: use(self, drop(self, x))
     results = []
-    for out in seeded(model, x), use(restore(model), dropped):
-        wanted = list(model.parameters())
-        results.append(
-            (out, torch.autograd.grad(out.square().mean(), wanted, materialize_grads=True))
-        )
+    for run in lambda: seeded(model, x), lambda: use(restore(model), dropped):
+        model.zero_grad()
+        out = run()
+        out.square().mean().backward()
+        results.append((out, [each.grad for each in model.parameters()]))
     assert_close(*results)
+
+
+def test_a_seed_draws_one_mask_whether_or_not_zeros_are_skipped(kernel):
+    model, x = accelerate(Model(lambda _, x: drop(_, drop(_, x)), 500)), words()
+    assert torch.equal(seeded(model, x), seeded(model, x.clone().requires_grad_()))
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "TransformerConv"])
+def test_hooks_on_linear_maps_see_a_dense_bag_of_words(name):
+    model, seen = Model(lambda self, x: self.conv(drop(self, x), INDEX), 500), set()
+    model.conv = getattr(pyg, name)(500, 4)
+    for lin in (each for each in model.conv.children() if isinstance(each, pyg.Linear)):
+        lin.register_forward_pre_hook(lambda _, given: seen.add(given[0].layout))
+    accelerate(model)(words())
+    assert seen == {torch.strided}
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_a_transformer_keeps_its_fast_path():
+    model = Model(lambda self, x: self.lin(x, src_key_padding_mask=x[..., 0] == 0))
+    model.lin = torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(8, 2, batch_first=True), 2
+    )
+    x = torch.randn(3, 5, 8) * (torch.arange(5) < 3)[:, None]
+    with torch.no_grad():
+        expected = model.eval()(x)
+        assert_close(accelerate(model)(x), expected)
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "TransformerConv"])
@@ -157,9 +197,15 @@ def test_nothing_changes_outside_the_call(error):
         assert not torch.equal(seeded(drop, None, x), torchs)
         raise error
 
+    model = accelerate(Model(step))
     with pytest.raises(error):
-        accelerate(Model(step))(x)
+        model(x)
     assert torch.equal(seeded(drop, None, x), torchs)
+    # torch runs no hook after an interrupt, so there the idle mode lasts until the next call.
+    assert error is KeyboardInterrupt or compat.find_mode(DenseSteps) is None
+    model = weakref.ref(model)
+    gc.collect()
+    assert model() is None
     inner(x)
     assert compat.find_mode(DenseSteps) is None
 

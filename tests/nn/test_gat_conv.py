@@ -178,7 +178,8 @@ def test_double_backward(device):
     assert_close(*results, **EXACT)
 
 
-def test_nothing_has_a_value_for_every_edge_and_channel():
+def test_nothing_has_a_value_for_every_edge_and_channel(monkeypatch):
+    monkeypatch.setattr("pyg_mer.kernels.product._GATHERED_AT_ONCE", 500)  # as on a large graph
     index, edge_attr = torch.randint(12, (2, 200)), randn(200, 3)
     for conv in twins(4, 16, heads=2, edge_dim=-1, dropout=0.5):
         with Largest() as largest:

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
-from pyg_mer import accelerate, compat, nn, restore, use_kernel
+from pyg_mer import SERWConv, accelerate, compat, nn, restore, use_kernel
 from tests.nn.table import NODES, TABLE, WIDTH, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore:Converting sparse tensor")
@@ -204,3 +204,56 @@ def test_hooks_on_the_linear_maps_are_honoured(name):
                 if isinstance(module, pyg.Linear):
                     module.register_forward_hook(lambda _, __, out: out.cumsum(0).tanh())
         assert_close(case.results(case.ours), case.results(case.theirs), **EXACT)
+
+
+class OwnSimple(nn.SimpleConv): ...
+
+
+class OwnGINE(nn.GINEConv): ...
+
+
+class OwnCheb(nn.ChebConv): ...
+
+
+class OwnSAGE(nn.SAGEConv):
+    def forward(self, x, edge_index):
+        return super().forward(x, edge_index) + 0 * self.propagate(edge_index, x=(x, x)).sum()
+
+
+@pytest.mark.parametrize("kind", [OwnSimple, OwnGINE, OwnCheb, OwnSAGE])
+def test_a_subclass_stays_fast_until_a_hook_needs_its_messages(kind, monkeypatch):
+    case = Case(kind.__base__.__name__, 1, **USUAL, flow="source_to_target")
+    layer, messages = kind(**copy.deepcopy(case.options)).double(), []
+    layer.load_state_dict(case.theirs.state_dict())
+    with monkeypatch.context() as patch:
+        patch.delattr(pyg.MessagePassing, "_index_select")
+        patch.delattr(pyg.Aggregation, "reduce")
+        out = case.call(layer)
+    assert_close(out, case.call(case.theirs), **EXACT)
+    layer.register_message_forward_hook(lambda *given: messages.append(given))
+    assert_close(case.call(layer), out, **EXACT)
+    assert messages
+
+
+@pytest.mark.parametrize("layer", [pyg.SimpleConv(), pyg.SAGEConv(4, 2, root_weight=False)])
+def test_a_matrix_with_fewer_targets_than_one_set_of_features(layer):
+    given = torch.randn(9, 4), (torch.rand(3, 9) < 0.5).float().to_sparse_csr()
+    assert_close(accelerate(copy.deepcopy(layer))(*given), layer(*given))
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "GraphConv", "SERWConv"])
+def test_a_call_in_inference_mode_leaves_no_path_to_the_weights(name):
+    layer = (SERWConv if name == "SERWConv" else getattr(nn, name))(4, 2)
+    given, weight = (torch.randn(9, 4), torch.randint(9, (2, 30))), torch.rand(30).requires_grad_()
+    with torch.inference_mode():
+        layer(*given, weight)
+    for _ in range(2):
+        layer(*given, weight.detach()).sum().backward()
+    assert weight.grad is None
+
+
+def test_appnps_own_dropout_has_pygs_mean_and_spread():
+    given, moments = (torch.rand(6, 1), torch.randint(6, (2, 60))), []
+    for layer in nn.APPNP(3, 0.1, dropout=0.4), pyg.APPNP(3, 0.1, dropout=0.4):
+        moments.append(torch.std_mean(torch.stack([layer(*given).sum() for _ in range(1500)])))
+    assert_close(*moments, atol=0, rtol=0.1)

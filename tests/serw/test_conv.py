@@ -71,7 +71,8 @@ def test_fused_and_message_paths_agree_in_values_and_gradients(kind, flow, given
     assert_close(*results)
 
 
-def test_the_default_path_holds_no_messages_even_with_dropout():
+def test_the_default_path_holds_no_messages_even_with_dropout(monkeypatch):
+    monkeypatch.setattr("pyg_mer.kernels.product._GATHERED_AT_ONCE", 500)  # as on a large graph
     conv, index = SERWConv(4, 16, heads=2, dropout=0.5), torch.randint(12, (2, 100))
     for conv.fuse in (True, False):
         with Largest() as largest:

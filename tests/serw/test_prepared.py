@@ -26,12 +26,13 @@ def test_it_equals_the_plain_graph_and_owns_its_copies(name, device):
         assert_close(conv(x, graph), expected)
 
 
-def test_a_training_step_reads_no_value_on_the_host():
+def test_a_later_training_step_reads_no_value_on_the_host():
     called = set()
 
     class Record(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            called.add(operator)
+            if "output_size" not in (kwargs or {}):  # With it, `repeat_interleave` need not wait.
+                called.add(operator)
             return operator(*args, **kwargs or {})
 
     def operators_that_wait(graph):
@@ -44,7 +45,9 @@ def test_a_training_step_reads_no_value_on_the_host():
     index, x = random_graph("directed")[0], torch.randn(12, 4)
     model = MERGCN(4, 8, 2, 3, residual=True, hops=2, kernel="torch")
     assert operators_that_wait(index)
-    assert not operators_that_wait(PreparedGraph(index, heads=8))
+    graph = PreparedGraph(index, heads=8)
+    model(x, graph).sum().backward()
+    assert not operators_that_wait(graph)
 
 
 def test_dropout_needs_no_values_off_the_cpu():

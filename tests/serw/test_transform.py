@@ -8,10 +8,12 @@ import torch_geometric.transforms as T
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.datasets import KarateClub
+from torch_geometric.loader import NeighborLoader
 from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge, sort_edge_index
 
-from pyg_mer import PreparedGraph, SERWConv, SERWTransform, serw_norm
+from pyg_mer import MERGCN, PreparedGraph, SamplingCorrection, SERWConv, SERWTransform, serw_norm
+from pyg_mer.serw import stale
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import VARIANTS, bipartite_matrices, mean_weights, walk_matrices
 
@@ -293,6 +295,41 @@ def test_moved_edges_are_refused_for_any_variant_on_any_graph(move, variant, kin
     for batch in moved, Batch.from_data_list([moved, moved]):
         with pytest.raises(ValueError, match="on the wrong edges"):
             conv(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
+
+
+@pytest.mark.parametrize("way", ["compiled", "sampled", "inference"])
+def test_moved_edges_are_refused_on_every_path(way):
+    model = MERGCN(34, 8, 1, heads=4).eval()
+    data = T.AddRemainingSelfLoops()(SERWTransform(4)(KarateClub()[0]))
+    if way == "inference" and not WITH_TORCH_SPARSE:
+        pytest.skip("needs torch_sparse")
+    with pytest.raises(ValueError, match="on the wrong edges"):
+        if way == "compiled":
+            torch.compiler.reset()
+            compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+            compiled(data.x, data.edge_index, edge_serw=data.edge_serw)
+        elif way == "sampled":
+            SamplingCorrection(data)
+        else:
+            model.inference(NeighborLoader(data, [-1]))
+
+
+def test_the_costly_check_ends_after_the_first_graphs(monkeypatch):
+    conv, checks = SERWConv(1, 2, heads=2), []
+    monkeypatch.setattr(stale, "_check_fit", lambda *given: checks.append(given[-1]))
+    for _ in range(20):
+        pairs = torch.randint(9, (2, 30)).unique(dim=1)
+        index, edge_serw = serw_norm(pairs[:, pairs[0] != pairs[1]], None, 9, heads=2)
+        conv(torch.ones(9, 1), index, edge_serw=edge_serw)
+    assert checks == ["loops last"] * 8
+
+
+@pytest.mark.parametrize("key", ["edge_labels", "edge_label_mask", "edge_type_index", "edge_label"])
+def test_data_of_the_edges_move_with_them_whatever_their_name(key):
+    data, index = HeteroData(), torch.randint(9, (2, 30))
+    data["user", "rates", "item"].update({"edge_index": index, key: 10 * index[0] + index[1]})
+    (store,) = SERWTransform(2)(data).edge_stores
+    assert torch.equal(store[key], 10 * store.edge_index[0] + store.edge_index[1])
 
 
 def test_weights_of_serw_norm_that_coalesce_left_behind_are_refused():

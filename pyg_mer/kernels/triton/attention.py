@@ -226,7 +226,7 @@ def attend_gradients(
     to_edge = None if edge is None else edge.new_empty(edge.shape)
     to_weight = None if weight is None else torch.zeros_like(to_left)
     to_sent = None if sent is None else _results(cols, sent)
-    shared = heads, slope, terms, sent, kept, grad.contiguous(), means, *sums
+    shared: Any = heads, slope, terms, sent, kept, grad.contiguous(), means, *sums
     _launch(_backward_kernel, rows._replace(order=None), *shared, to_left, to_edge, to_weight, None)
     _launch(_backward_kernel, cols, *shared, to_right, None, None, to_sent)
     return [
