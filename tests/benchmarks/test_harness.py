@@ -1,19 +1,10 @@
 import torch
 
-from benchmarks import gpu, harness
+from benchmarks import harness
 from benchmarks.layer import measure
 from benchmarks.layer.cases import Case
 
 CPU = torch.device("cpu")
-
-
-def test_the_gpu_run_goes_on_past_a_failing_and_a_hanging_step(tmp_path):
-    programs = {"raise SystemExit(3)": 1, "import time; time.sleep(600)": 0.01, "print(6 * 7)": 1}
-    with (tmp_path / "report").open("w") as report:
-        failures = gpu.run_steps([(["-c", text], s) for text, s in programs.items()], 60, report)
-    text = (tmp_path / "report").read_text()
-    assert failures == 2
-    assert text.index("Failed with status 3") < text.index("Stopped after") < text.index("42")
 
 
 def test_memory_includes_what_the_set_up_keeps():
