@@ -56,6 +56,8 @@ PAGES = {
     "embedding-held-out": Page("Embeddings of other attributed graphs", "embedding.held_out"),
     "embedding-ppi": Page("Embeddings of unseen graphs", "embedding.ppi"),
     "embedding-unattributed": Page("Embeddings without attributes", "embedding.unattributed"),
+    "embedding-features": Page("Embeddings of wild values, gaps and tables", "embedding.features"),
+    "embedding-large": Page("Embeddings of large graphs", "embedding.large", timed=True),
     "embedding-speed": Page("Speed of the embeddings", "embedding.speed", timed=True),
     "embedding-wide": Page("Embeddings of wide attributes", "embedding.wide", timed=True),
 }

@@ -67,20 +67,14 @@ _CONVERSIONS: dict[tuple[str | None, str], str] = {
     (None, "torch_geometric"): "Pass its attributes, such as data.{0}.",
     (None, "set"): "Convert numbers with torch.tensor(sorted({0})).",
     (None, "frozenset"): "Convert numbers with torch.tensor(sorted({0})).",
-    (None, "DataFrame"): "Convert it with torch.tensor(pandas.get_dummies({0}).to_numpy(float)).",
-    (None, "pandas"): (
-        "Convert numbers with torch.tensor({0}.to_numpy()), and names with "
-        "torch.tensor(pandas.factorize({0})[0])."
-    ),
+    (None, "pandas"): "Convert numbers with torch.tensor({0}.to_numpy(float)).",
+    ("y", "pandas"): "Convert it with pandas.Series(y).",
     (None, "scipy"): "Convert numbers with torch.tensor({0}.toarray()).",
     (None, "object"): "Convert numbers with torch.tensor({0}).",
     ("y", "dict"): (
         "List it by node with torch.tensor([y.get(node, -1) for node in range(num_nodes)])."
     ),
-    ("y", "list"): (
-        "Convert numbers with torch.tensor(y), and names with "
-        "torch.tensor(pandas.factorize(pandas.Series(y))[0])."
-    ),
+    ("y", "list"): "Convert numbers with torch.tensor(y), and names with pandas.Series(y).",
     ("edge_index", "tuple"): (
         "Join two arrays of node numbers with torch.tensor(numpy.stack(edge_index))."
     ),

@@ -11,6 +11,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import SparseTensor
 
 from pyg_mer.checks import as_count, check_is_tensor, check_same_device
+from pyg_mer.frames import as_array, is_pandas
 from pyg_mer.limits import BYTES_A_NODE, MAX_INDEX, check_fits_index, check_fits_memory
 from pyg_mer.stored_matrix import StoredMatrix, checked_copy
 
@@ -27,7 +28,9 @@ class Edges(NamedTuple):
 
 
 def as_tensor(name: str, value: Any) -> Any:
-    """A NumPy array or SciPy sparse matrix as a tensor, which may share the caller's memory."""
+    """What NumPy, SciPy or pandas holds as a tensor, which may share the caller's memory."""
+    if is_pandas(value, "Series", "DataFrame") and name != "edge_index":
+        return _from_numpy(name, as_array(name, value))
     if scipy.sparse.issparse(value):
         return _from_scipy(name, checked_copy(name, value))
     if isinstance(value, np.ndarray):
@@ -61,13 +64,14 @@ def _from_numpy(name: str, array: np.ndarray) -> Tensor:
     if np.ma.is_masked(array):
         raise TypeError(
             f"'{name}' is a masked array, whose hidden values would be read. Replace them with "
-            f"{name}.filled(value): -1 marks a missing label."
+            f"{name}.astype(float).filled(numpy.nan): NaN marks what is unknown."
         )
     if array.dtype.kind not in "biuf":
         raise TypeError(
-            f"'{name}' must hold real numbers, but holds {array.dtype}. Convert numbers with "
-            f"{name}.astype(float), and names with pandas.factorize({name}.ravel())[0]."
-            f"reshape({name}.shape)."
+            f"'{name}' must hold real numbers, but holds {array.dtype}. If that is a table's array, "
+            "pass the table itself. Convert numbers with "
+            f"{name}.astype(float), and names or a mixture with "
+            f"pandas.{'Series' if array.ndim == 1 else 'DataFrame'}({name})."
         )
     # torch computes little on wide unsigned types, and takes no other byte order or long double.
     kind, size = array.dtype.kind, array.dtype.itemsize
@@ -181,8 +185,12 @@ def _extremes(values: Tensor) -> list[float]:
     return torch.stack(torch.aminmax(values.detach())).tolist() if values.numel() else [0, 0]
 
 
+def is_finite(values: Tensor) -> bool:
+    return all(map(math.isfinite, _extremes(values)))
+
+
 def check_finite(name: str, values: Tensor) -> None:
-    if not all(map(math.isfinite, _extremes(values))):
+    if not is_finite(values):
         raise ValueError(f"'{name}' holds NaN or infinite values. Impute or remove them.")
 
 

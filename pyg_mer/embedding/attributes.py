@@ -1,13 +1,13 @@
 """Node attributes, with the same few operations whether they are dense or sparse."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from pyg_mer.kernels import Compressed
-from pyg_mer.limits import check_fits_memory
+from pyg_mer.kernels import Compressed, empty
+from pyg_mer.limits import check_fits_index, check_fits_memory
 from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
 from pyg_mer.sparse.features import sparsified
 
@@ -16,10 +16,22 @@ FEWEST_WORDS = 32
 BYTES_A_SORTED_ENTRY = 32
 LARGEST_SINGLE_FACTOR = 2.0**64
 
+Kind = TypeVar("Kind", Tensor, SparseMatrix)
 
-def is_bag(rows: int, width: int, nonzeros: float) -> bool:
+
+def is_bag(width: int, nonzeros: float, cells: float) -> bool:
     """Whether a matrix looks like a bag of words: wide, and mostly zeros."""
-    return width >= FEWEST_WORDS and nonzeros < rows * width / 2
+    return width >= FEWEST_WORDS and nonzeros < cells / 2
+
+
+def new_rows(shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Uninitialised. On the CPU it has huge pages, on which a sparse product is faster."""
+    is_cpu = device.type == "cpu"
+    return empty(shape, dtype) if is_cpu else torch.empty(shape, dtype=dtype, device=device)
+
+
+def row_blocks(x: Tensor) -> tuple[Tensor, ...]:
+    return x.split(BLOCK_ENTRIES // max(x.size(1), 1) + 1)
 
 
 def entries(x: Features) -> Tensor:
@@ -44,15 +56,22 @@ def as_sparse(x: Features) -> SparseMatrix:
 
 def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor) -> Features:
     """`function` of the stored entries, and of what each vector of `by_column` holds for them."""
-    if isinstance(x, Tensor):
-        return function(x, *by_column)
-    gathered = (vector.index_select(0, x.pattern.col) for vector in by_column)
-    return x.with_values(function(x.values, *gathered))
+    if isinstance(x, SparseMatrix):
+        gathered = (vector.index_select(0, x.pattern.col) for vector in by_column)
+        return x.with_values(function(x.values, *gathered))
+    out = new_rows((x.size(0), x.size(1)), function(x[:0], *by_column).dtype, x.device)
+    for rows, result in zip(row_blocks(x), row_blocks(out), strict=True):
+        result.copy_(function(rows, *by_column))
+    return out
 
 
-def wide_enough(x: Features, factors: Tensor) -> Features:
+def in_dtype(x: Kind, dtype: torch.dtype) -> Kind:
+    return x.to(dtype) if isinstance(x, Tensor) else x.with_values(x.values.to(dtype))
+
+
+def wide_enough(x: Kind, factors: Tensor) -> Kind:
     """`x` in float64 if these factors could overflow float32, as those of a faint column do."""
-    return map_entries(x, Tensor.double) if (factors > LARGEST_SINGLE_FACTOR).any() else x
+    return in_dtype(x, torch.float64) if (factors > LARGEST_SINGLE_FACTOR).any() else x
 
 
 def scale_columns(x: Features, factors: Tensor) -> Features:
@@ -80,9 +99,8 @@ def column_sums(
     """The float64 sums over `map_entries`, for a function that maps 0 to 0."""
     total = torch.zeros(x.shape[1], dtype=torch.float64, device=x.device)
     if isinstance(x, Tensor):
-        for rows in x.split(BLOCK_ENTRIES // max(x.size(1), 1) + 1):
-            total += function(rows, *by_column).sum(0, dtype=torch.float64)
-        return total
+        sums = (function(rows, *by_column).sum(0, dtype=torch.float64) for rows in row_blocks(x))
+        return sum(sums, total)
     blocks = x.pattern.col.split(BLOCK_ENTRIES), x.values.split(BLOCK_ENTRIES)
     for col, values in zip(*blocks, strict=True):
         gathered = (vector.index_select(0, col) for vector in by_column)
@@ -105,6 +123,38 @@ def with_full_columns(x: Features, chosen: Tensor) -> Features:
     parts = (x.pattern.row, row), (x.pattern.col, col), (x.values, x.values.new_zeros(len(row)))
     row, col, values = map(torch.cat, parts)
     return SparseMatrix.from_entries(row, col, values, x.shape).merged()
+
+
+def dense_columns(x: Features, chosen: Tensor) -> Tensor:
+    """`x[:, chosen]` for ascending column numbers. It may be `x` itself."""
+    if isinstance(x, Tensor):
+        return x if len(chosen) == x.size(1) else x.index_select(1, chosen)
+    _check_filling_fits(x, len(chosen), x.dtype.itemsize)
+    out = x.values.new_zeros(x.shape[0], len(chosen))
+    if len(chosen):
+        place = chosen.new_full((x.shape[1],), -1)
+        place[chosen] = torch.arange(len(chosen), device=x.device)
+        place = place.index_select(0, x.pattern.col)
+        inside = (place >= 0).nonzero()[:, 0]
+        out.index_put_((x.pattern.row[inside], place[inside]), x.values[inside], accumulate=True)
+    return out
+
+
+def with_columns_appended(x: Features, columns: Tensor) -> Features:
+    (rows, count), width = columns.shape, x.shape[1]
+    if count == 0 or isinstance(x, Tensor):
+        return torch.cat([x, columns], 1) if count else x
+    check_fits_index(rows, len(x.values) + columns.numel())
+    old, steps = x.pattern.by_row.ptr, torch.arange(count, dtype=torch.int32, device=x.device)
+    ptr = old + count * torch.arange(rows + 1, dtype=torch.int32, device=x.device)
+    # Each row's new entries follow its old ones, so nothing needs sorting.
+    new = (ptr[1:, None] - count + steps).flatten()
+    source = old.new_ones(len(x.values) + len(new)).index_fill_(0, new.long(), 0)
+    source = source.cumsum_(0).sub_(1)
+    source[new] = len(x.values) + torch.arange(len(new), dtype=torch.int32, device=x.device)
+    parts = (x.pattern.col, (width + steps).repeat(rows)), (x.values, columns.flatten())
+    col, values = (torch.cat(each).index_select(0, source) for each in parts)
+    return SparseMatrix(Pattern((rows, width + count), Compressed(ptr, col)), values)
 
 
 def select_columns(x: Features, kept: Tensor) -> Features:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, distributed
 from tqdm.auto import tqdm
+
+if TYPE_CHECKING:
+    from pyg_mer.embedding.tables import Schema
 
 Item = TypeVar("Item", covariant=True)
 Other = TypeVar("Other")
@@ -17,12 +20,13 @@ class Passes(Generic[Item]):
     """Adds up quantities over graphs and ranks. A stream is read afresh for every sum."""
 
     items: Callable[[], Iterable[Item]]
-    width: int  # of the attributes as they were given
+    width: int  # of the attributes as they were given, or of a table's encoding
     dtype: torch.dtype
     device: torch.device
     streamed: bool = False
     group: "distributed.ProcessGroup | None" = None
     bar: tqdm | None = None
+    schema: "Schema | None" = None  # if the attributes were tables
 
     def map(self, function: Callable[[Item], Other]) -> "Passes[Other]":
         """Passes over `function` of each item, which is computed once unless they are a stream."""
@@ -44,10 +48,16 @@ class Passes(Generic[Item]):
                 self.bar.update()
         if total is None:
             total = torch.zeros(shape, dtype=dtype, device=self.device)
+        return self.over_ranks(total)
+
+    def over_ranks(self, total: Tensor) -> Tensor:
         if self.group is not None:
             total = total.contiguous()
             distributed.all_reduce(total, group=self.group)
         return total
+
+    def gather(self, own: Other) -> list[Other]:
+        return gathered(own, self.group)
 
     def agree(self, tensor: Tensor) -> Tensor:
         """The first rank's `tensor`: unlike machines may choose unlike eigenvectors."""
@@ -55,3 +65,12 @@ class Passes(Generic[Item]):
             tensor = tensor.contiguous()
             distributed.broadcast(tensor, group=self.group, group_src=0)
         return tensor
+
+
+def gathered(own: Other, group: "distributed.ProcessGroup | None") -> list[Other]:
+    """What each rank passes."""
+    if group is None:
+        return [own]
+    found = [own] * distributed.get_world_size(group)
+    distributed.all_gather_object(found, own, group)
+    return found

@@ -47,4 +47,4 @@ def _union(graphs: list[InputGraph]) -> InputGraph:
         parts.append((x.pattern.row + start, x.pattern.col, x.values, index + start, weight))
     row, col, values, index, weight = (torch.cat(each, -1) for each in zip(*parts, strict=True))
     x = SparseMatrix.from_entries(row, col, values, (nodes, graphs[0].x.shape[1]))
-    return InputGraph(x, Edges(index, weight, nodes), graphs[0].output_dtype)
+    return InputGraph(x, Edges(index, weight, nodes), graphs[0].output_dtype, graphs[0].dtype)

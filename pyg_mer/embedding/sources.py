@@ -1,6 +1,7 @@
 """What `fit` can be given: one graph, or graphs that can be read several times."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,12 +10,25 @@ from torch_geometric.data import Data, Dataset
 from tqdm.auto import tqdm
 
 from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input, way_to_data
-from pyg_mer.embedding.passes import Passes
+from pyg_mer.embedding.passes import Passes, gathered
 from pyg_mer.embedding.pooling import pooled
+from pyg_mer.embedding.tables import Schema
+from pyg_mer.frames import is_pandas
 
 
-def single(graph: InputGraph, bar: tqdm | None = None) -> Passes[InputGraph]:
-    return Passes(lambda: [graph], graph.x.shape[1], graph.x.dtype, graph.x.device, bar=bar)
+def single(graph: InputGraph) -> Passes[InputGraph]:
+    """It encodes the graph's table, if that is still to be done."""
+    graphs = Passes(
+        lambda: [graph], graph.x.shape[1], graph.dtype, graph.x.device, schema=graph.schema
+    )
+    return graphs if graph.table is None else _encoded(graphs)
+
+
+def _encoded(tables: Passes[InputGraph]) -> Passes[InputGraph]:
+    schema = Schema.learn(tables)
+    return replace(
+        tables.map(lambda graph: graph.encode(schema)), width=schema.width, schema=schema
+    )
 
 
 def read_source(
@@ -27,20 +41,27 @@ def read_source(
     bar: tqdm,
 ) -> Passes[InputGraph]:
     tensors = edge_index is not None or edge_weight is not None
-    if tensors or isinstance(source, Data | Matrix | None) or way_to_data(source):
+    is_one = isinstance(source, Data | Matrix | None) or is_pandas(source, "DataFrame", "Series")
+    if tensors or is_one or way_to_data(source):
         graph = read_input(source, edge_index, edge_weight, num_nodes)
         width, dtype = _common_attributes(graph, group)
-        return Passes(lambda: [graph], width, dtype, graph.x.device, False, group, bar)
+        graphs = Passes(lambda: [graph], width or 0, dtype, graph.x.device, False, group, bar)
+        return _encoded(graphs) if width is None else graphs
     _check_stream(source, num_nodes)
     width, dtype = _common_attributes(next((_read_item(d, None) for d in source), None), group)
 
-    def graphs() -> Iterator[InputGraph]:
+    def read() -> Iterator[InputGraph]:
         for data in source:
             graph = _read_item(data, stream_device)
-            graph.check_width(width, "the first graph has")
+            if (graph.table is None) == (width is None):
+                raise TypeError("Only some graphs have a DataFrame as 'x'. Give one to all.")
+            if width is not None:
+                graph.check_width(width, "the first graph has")
             yield graph
 
-    return Passes(lambda: pooled(graphs(), width), width, dtype, stream_device, True, group, bar)
+    stream = Passes(read, width or 0, dtype, stream_device, True, group, bar)
+    stream = _encoded(stream) if width is None else stream
+    return replace(stream, items=lambda: pooled(stream.items(), stream.width))
 
 
 def _check_stream(source: Any, num_nodes: int | None) -> None:
@@ -69,16 +90,13 @@ def _read_item(data: object, device: torch.device | None) -> InputGraph:
 
 def _common_attributes(
     first: InputGraph | None, group: "distributed.ProcessGroup | None"
-) -> tuple[int, torch.dtype]:
-    """The width and dtype of the first graph of any rank."""
-    found = [None if first is None else (first.x.shape[1], first.x.dtype)]
-    if group is not None:
-        own, found = found[0], [None] * distributed.get_world_size(group)
-        distributed.all_gather_object(found, own, group)
-    kinds = [each for each in found if each is not None]
+) -> tuple[int | None, torch.dtype]:
+    """The width, which is None for a table, and the dtype of the first graph of any rank."""
+    own = first and (first.x.shape[1] if first.table is None else None, first.dtype)
+    kinds = [each for each in gathered(own, group) if each is not None]
     if not kinds:
         raise ValueError("'x' holds no graphs. Pass at least one.")
-    widths = [width for width, _ in kinds]
+    widths = ["named" if width is None else width for width, _ in kinds]
     if len(set(widths)) > 1:
         raise ValueError(
             f"'x' has {widths} columns on the ranks. Give every graph the same attributes."

@@ -1,13 +1,19 @@
 """The fitted state of a model: saved with its settings, and replaced whole or not at all."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from pyg_mer.checks import check_is_tensor, check_same_device
+from pyg_mer.embedding.attributes import new_rows
+from pyg_mer.embedding.graph import Fitted
+from pyg_mer.embedding.tables import Schema
+from pyg_mer.embedding.units import ColumnUnits
 from pyg_mer.limits import check_fits_memory
 
 RECORD = "_extra_state"
@@ -32,10 +38,38 @@ class FittedModule(torch.nn.Module):
         if not self.fitted:
             raise ValueError("The model is not fitted. Call fit, or load a fitted state_dict.")
 
-    def _check_output_fits(self, num_nodes: int, dtype: torch.dtype, device: torch.device) -> None:
+    def _fitted_on(self) -> Fitted:
+        return (Schema.from_tensor(self._buffers.get("table")) or "array") if self.fitted else None
+
+    def _check_rows_fit(self, num_nodes: int, row_bytes: int, device: torch.device) -> None:
         cause = f"'embedding_dim' is {self.embedding_dim} for {num_nodes} nodes"
-        size = num_nodes * self.embedding_dim * dtype.itemsize
-        check_fits_memory(size, device, cause, "Lower it, or number the nodes consecutively.")
+        way_out = "Lower it, or number the nodes consecutively. 'out' may be a mapped file."
+        check_fits_memory(num_nodes * row_bytes, device, cause, way_out)
+
+    def _output(
+        self,
+        out: Tensor | np.ndarray | None,
+        num_nodes: int,
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> Tensor:
+        """The caller's `out`, checked, or else a new tensor, which takes memory only once written."""
+        shape = (num_nodes, self.embedding_dim)
+        if out is None:
+            self._check_rows_fit(num_nodes, self.embedding_dim * dtype.itemsize, device)
+            return new_rows(shape, dtype, device)
+        if isinstance(out, np.ndarray):
+            if not out.flags.writeable:
+                raise ValueError("'out' is read-only. Open a mapped file with mode='w+' or 'r+'.")
+            out = torch.from_numpy(out)
+        check_is_tensor("out", out)
+        check_same_device("out", out.device, "edge_index", device)
+        if out.shape != shape or out.layout != torch.strided or not out.is_floating_point():
+            raise ValueError(
+                f"'out' must be a dense floating-point tensor of shape {list(shape)}, but is "
+                f"{out.dtype} of shape {list(out.shape)}. Make one like that, or leave it out."
+            )
+        return out
 
     def _state(self) -> dict[str, Tensor]:
         return dict(self.named_buffers(recurse=False, remove_duplicate=False))
@@ -79,7 +113,20 @@ class FittedModule(torch.nn.Module):
             self._buffers = {
                 n: torch.empty_like(state[n], device=device) for n in record["buffers"]
             }
+            self._resize_parameters(state)
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        if "column_weight" in self._buffers:
+            # The steps that an earlier release did not have stay off, so that it keeps its output.
+            self._buffers |= (
+                ColumnUnits.plain(self.get_buffer("column_weight"))._asdict() | self._buffers
+            )
+
+    def _resize_parameters(self, state: dict[str, Any]) -> None:
+        """Gives the parameters the shapes of `_varying_shapes`."""
+
+    def _varying_shapes(self, buffers: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+        """The shapes of the parameters that depend on a fit, from those of its buffers."""
+        return {}
 
     def _check_loadable(self, state: dict[str, Any], record: dict[str, Any]) -> None:
         faults = [
@@ -91,7 +138,7 @@ class FittedModule(torch.nn.Module):
         expected: dict[str, Any] = {
             name: _shape(value) for name, value in own.items() if name not in self._buffers
         }
-        expected |= record["buffers"] | {RECORD: None}
+        expected |= record["buffers"] | {RECORD: None} | self._varying_shapes(record["buffers"])
         faults += [f"'{name}' is missing" for name in expected if name not in state]
         for name, value in state.items():
             if name not in expected:

@@ -1,7 +1,8 @@
 """The units of the attributes and of the edge weights, which a fit measures and then removes.
 
-A column is a word or a measurement. A node's words count only in proportion to each other, so that
-a long text is like a short one. A measurement is standardised, and keeps its size.
+A column is a word, a measurement or an indicator. A node's words count in proportion to each other,
+so that a long text is like a short one, and their total is one more measurement. A measurement is
+compressed far from its median and standardised. An indicator, for a table's category, is 0 or 1.
 """
 
 from typing import NamedTuple, Self
@@ -10,24 +11,31 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import (
-    column_sums,
+    dense_columns,
     divide_rows,
     entries,
+    in_dtype,
     is_bag,
     map_entries,
     row_norms,
     scale_columns,
     wide_enough,
+    with_columns_appended,
     with_full_columns,
 )
+from pyg_mer.embedding.gaps import fill_gaps
 from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.measurements import Scales, compressed, from_median
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.word_units import word_weights
-from pyg_mer.sparse import Features, inverse_power
+from pyg_mer.embedding.word_units import Logarithms, WordUnits
+from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
 ATTRIBUTES = ("auto", "words", "measured", "raw")
 # In a bag of words, a column that is non-zero on this share of the nodes is a measurement.
 MEASURED_SHARE = 0.9
+# What it counts, in standard deviations of a measurement, that its value is missing, that a node
+# has a category, and that the logarithm of the total of its words is larger by 1.
+GAP_WEIGHT, CATEGORY_WEIGHT, TOTAL_WEIGHT = 0.5, 2.0, 1.0
 
 
 class Census(NamedTuple):
@@ -36,75 +44,137 @@ class Census(NamedTuple):
     num_nodes: int
     edge_unit: Tensor  # the mean weight of an edge
     frequency: Tensor  # of non-zero entries in each column
+    known: Tensor  # how many of each column's values are not NaN
+    is_number: Tensor  # The other columns are a table's indicators.
 
     @classmethod
     def take(cls, graphs: Passes[InputGraph]) -> Self:
         def count(graph: InputGraph) -> Tensor:
             weights = graph.given_adjacency.values
             totals = weights.new_tensor([graph.num_nodes, len(weights)], dtype=torch.float64)
-            volume = weights.sum(0, keepdim=True, dtype=torch.float64)
-            return torch.cat([totals, volume, graph.frequency])
+            volume = sum(part.sum(0, True, dtype=torch.float64) for part in weights.split(2**20))
+            return torch.cat([totals, volume, graph.frequency, graph.gap_counts])
 
-        sums = graphs.sum(count, 3 + graphs.width)
+        sums = graphs.sum(count, 3 + 2 * graphs.width)
         nodes, edges, volume = sums[:3]
         if nodes == 0:
             raise ValueError("The graph has no nodes. Fit on at least one.")
-        edge_unit = (volume / edges).where(edges > 0, 1)
-        return cls(int(nodes), edge_unit, sums[3:])
+        edge_unit, (frequency, gaps) = (volume / edges).where(edges > 0, 1), sums[3:].view(2, -1)
+        numbers = graphs.width if graphs.schema is None else len(graphs.schema.numbers)
+        is_number = torch.arange(graphs.width, device=graphs.device) < numbers
+        return cls(int(nodes), edge_unit, frequency, nodes - gaps, is_number)
 
     def words(self, attributes: str) -> Tensor:
         """Which columns are words."""
-        nonzeros = float(self.frequency.sum())
-        if attributes == "auto" and is_bag(self.num_nodes, len(self.frequency), nonzeros):
-            return self.frequency < MEASURED_SHARE * self.num_nodes
-        return torch.full_like(self.frequency, attributes == "words", dtype=torch.bool)
+        nonzeros, known = self.frequency[self.is_number], self.known[self.is_number]
+        if attributes == "auto" and is_bag(len(known), float(nonzeros.sum()), float(known.sum())):
+            return self.is_number & (self.frequency < MEASURED_SHARE * self.known.clamp(min=1))
+        return self.is_number & (attributes == "words")
 
 
 class ColumnUnits(NamedTuple):
-    """Maps an entry to `(entry - offset) * column_weight`, and then normalises the words."""
+    """Maps an entry to `(entry - offset) * column_weight`, and then normalises the words.
+
+    Where `inverse_scale` is not 0, a measurement is compressed first and a wild word is tamed.
+    Columns for the total of the words and for the gaps of the measurements follow those of `x`.
+    """
 
     column_weight: Tensor
     offset: Tensor
     is_word: Tensor
     is_damped: Tensor  # whether the words then count by their square roots
+    median: Tensor
+    inverse_scale: Tensor
+    log_total: Tensor  # the typical logarithm of the total, or empty if that gets no column
+    flagged: Tensor  # the columns whose gaps get a column
+    added_weight: Tensor  # of each column that follows those of `x`
 
     @classmethod
-    def all_words(cls, column_weight: Tensor) -> Self:
-        is_word = torch.ones_like(column_weight, dtype=torch.bool)
-        return cls(column_weight, torch.zeros_like(column_weight), is_word, is_word.new_zeros(()))
+    def plain(cls, column_weight: Tensor, is_word: Tensor | bool = True) -> Self:
+        """Units that do nothing but weight the columns and normalise the words."""
+        zeros = [torch.zeros_like(column_weight, dtype=torch.float64) for _ in range(3)]
+        is_word, empty = zeros[0].bool() | is_word, zeros[0].new_zeros(0)
+        added = empty, empty.long(), empty.clone()
+        return cls(column_weight, zeros[0], is_word, is_word.new_zeros(()), *zeros[1:], *added)
 
     @classmethod
     def measure(
         cls, graphs: Passes[InputGraph], census: Census, attributes: str, order: int
-    ) -> Self:
+    ) -> tuple[Self, WordUnits | None]:
         """A measurement gets the size of one of a node's words, whose norm of this order is 1."""
         is_word, frequency, nodes = census.words(attributes), census.frequency, census.num_nodes
-        weight, offset = torch.ones_like(frequency), torch.zeros_like(frequency)
-        if attributes == "auto":
-            weight = word_weights(graphs, frequency * is_word)
-        if attributes == "raw" or is_word.all():
-            return cls(weight, offset, is_word, is_word.new_zeros(()))
-        mean, spread = _moments(graphs, census)
-        # A constant column may still vary by the rounding of its entries.
-        rounding = max(torch.finfo(graphs.dtype).eps / 2, 1e-15)
-        varies = ~is_word & (spread > rounding * mean.abs())
-        peers = frequency[is_word].sum() / nodes if is_word.any() else varies.sum()
-        scale = inverse_power(spread * varies) / max(float(peers), 1) ** (1 / order)
-        return cls(weight.where(is_word, scale), mean * varies, is_word, is_word.new_zeros(()))
+        units, words = cls.plain(torch.ones_like(frequency), is_word), None
+        if attributes == "raw":
+            return units, None
+        is_measured = census.is_number & ~is_word
+        weight, offset = (
+            torch.where(is_word, 1.0, CATEGORY_WEIGHT * ~census.is_number).double(),
+            units.offset,
+        )
+        median, inverse_scale, log_total = units.median, units.inverse_scale, units.log_total
+        if (chosen := is_measured & (frequency > 0)).any():
+            median, inverse_scale, offset, spread = Scales.measure(
+                graphs, chosen, census.known, nodes
+            )
+            weight = inverse_power(spread).where(is_measured, weight)
+        peers = (frequency / census.known.clamp(min=1))[is_word].sum()
+        if not is_word.any():
+            peers = inverse_scale.count_nonzero()
+            peers += 0 if graphs.schema is None else len(graphs.schema.categories)
+        size = max(float(peers), 1) ** (-1 / order)
+        weight = weight.where(is_word, weight * size)
+        if attributes == "auto" and frequency[is_word].any():
+            words = WordUnits.measure(graphs, frequency * is_word)
+            weight, log_total = words.weight.where(is_word, weight), words.log_total
+            inverse_scale = inverse_scale + words.weight
+        elif attributes == "auto":
+            weight *= ~is_word  # No word has a known unit.
+        flagged = (is_measured & (census.known > 0) & (census.known < nodes)).nonzero()[:, 0]
+        added = size * weight.new_tensor(
+            [TOTAL_WEIGHT] * len(log_total) + [GAP_WEIGHT] * len(flagged)
+        )
+        found = median, inverse_scale, log_total, flagged, added
+        return cls(weight, offset, is_word, units.is_damped, *found), words
 
-    def apply(self, x: Features, order: int, sets: bool = False) -> tuple[Features, Tensor]:
-        """`x` without its units, and the norm that each node's words had.
+    @property
+    def is_full(self) -> Tensor:
+        """The columns whose zeros do not stay zero."""
+        return (self.offset != 0) | (self.median != 0)
+
+    def used_columns(self, frequency: Tensor) -> Tensor:
+        """Which columns of the result have entries, if those of `x` have this many."""
+        return torch.cat([frequency > 0, self.added_weight > 0])
+
+    def apply(self, graph: InputGraph, order: int, sets: bool = False) -> tuple[Features, Tensor]:
+        """The attributes without their units or gaps, and the norm that each node's words had.
 
         With `sets`, only the sign of a word's entry counts.
         """
-        scaled, norms = self._scaled(wide_enough(x, self.column_weight), order, sets)
-        return map_entries(scaled, lambda values: values.to(x.dtype)), norms
+        x = with_full_columns(graph.as_sparse if len(self.log_total) else graph.x, self.is_full)
+        x = wide_enough(x, torch.maximum(self.column_weight, self.inverse_scale))
+        is_gap = entries(x).isnan() if graph.has_gaps else None
+        known = x if is_gap is None else map_entries(x, torch.nan_to_num)
+        added = [dense_columns(graph.x, self.flagged).isnan().to(graph.dtype)]
+        if self.is_word.any():
+            scaled, norms, log_totals = self._words(known, order, sets)
+            if not self.is_word.all():
+                entries(scaled).add_(entries(self._measurements(known, known.dtype)))
+            scaled = in_dtype(scaled, graph.dtype)
+            if log_totals is not None:
+                added.insert(0, self._total(log_totals, graph))
+        else:
+            scaled, norms = self._measurements(known, graph.dtype), entries(x).new_zeros(x.shape[0])
+        if is_gap is not None:
+            fill_gaps(scaled, is_gap, graph.relative_adjacency(graph.dtype))
+        columns = torch.cat(added, 1).mul_(self.added_weight.to(graph.dtype))
+        return with_columns_appended(scaled, columns), norms
 
-    def _scaled(self, x: Features, order: int, sets: bool) -> tuple[Features, Tensor]:
-        mixed = not self.is_word.all()
-        x = with_full_columns(x, self.offset != 0) if mixed else x
-        if not self.is_word.any():
-            return self._measurements(x), entries(x).new_zeros(x.shape[0])
+    def _words(self, x: Features, order: int, sets: bool) -> tuple[Features, Tensor, Tensor | None]:
+        log_totals = None
+        if len(self.log_total):
+            assert isinstance(x, SparseMatrix)
+            logarithms = Logarithms(x, self.inverse_scale * self.is_word, robust=True)
+            x, log_totals = x.with_values(logarithms.tamed(x.values)), logarithms.log_totals()
         if sets:
             words = scale_columns(map_entries(x, torch.sign), self.is_word)
         else:
@@ -112,30 +182,24 @@ class ColumnUnits(NamedTuple):
         if self.is_damped:
             words = map_entries(words, lambda values: values.abs().sqrt_().copysign_(values))
         norms = row_norms(words, order)
-        words = divide_rows(words, norms)
-        if mixed:
-            entries(words).add_(entries(self._measurements(x)))
-        return words, norms
+        return divide_rows(words, norms), norms, log_totals
 
-    def _measurements(self, x: Features) -> Features:
-        by_column = self.offset.to(x.dtype), (self.column_weight * ~self.is_word).to(x.dtype)
-        return map_entries(x, lambda values, mean, weight: (values - mean).mul_(weight), *by_column)
+    def _total(self, log_totals: Tensor, graph: InputGraph) -> Tensor:
+        """A logarithm has no unit, so it is not scaled: totals that hardly vary hardly count."""
+        return compressed(log_totals - self.log_total).nan_to_num_().to(graph.dtype)[:, None]
 
+    def _measurements(self, x: Features, dtype: torch.dtype) -> Features:
+        weight = self.column_weight * ~self.is_word
+        is_linear = (self.inverse_scale == 0) & (weight != 0)
+        any_linear, any_compressed = is_linear.any(), (~is_linear & (weight != 0)).any()
 
-def _moments(graphs: Passes[InputGraph], census: Census) -> tuple[Tensor, Tensor]:
-    """Each column's mean and standard deviation, to the last digits even under a large offset."""
+        def scaled(
+            values: Tensor, median: Tensor, inverse: Tensor, offset: Tensor, weight: Tensor
+        ) -> Tensor:
+            if any_compressed:
+                near = from_median(values, median, inverse)
+                values = near.where(inverse != 0, values) if any_linear else near
+            return (values - offset).mul_(weight).to(dtype)
 
-    def deviations(values: Tensor, mean: Tensor) -> Tensor:
-        return (values - mean).mul_(values != 0)
-
-    def squares(values: Tensor, mean: Tensor) -> Tensor:
-        return deviations(values, mean).square_()
-
-    def both(graph: InputGraph) -> Tensor:
-        return torch.stack([column_sums(graph.x, each, rough) for each in (deviations, squares)])
-
-    nodes, width = census.num_nodes, graphs.width
-    rough = graphs.sum(lambda graph: column_sums(graph.x), width) / nodes
-    of_zeros = (nodes - census.frequency) * torch.stack([-rough, rough.square()])
-    error, square = (graphs.sum(both, 2, width) + of_zeros) / nodes
-    return rough + error, (square - error.square()).relu().sqrt()
+        by_column = self.median, self.inverse_scale, self.offset, weight
+        return map_entries(x, scaled, *(each.to(x.dtype) for each in by_column))

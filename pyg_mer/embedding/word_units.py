@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import as_sparse, column_sums, wide_enough
+from pyg_mer.embedding.attributes import column_sums, wide_enough
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.linalg.cg import Search
@@ -15,58 +16,109 @@ from pyg_mer.sparse import SparseMatrix, inverse_power
 TOLERANCE = 1e-7  # on the logarithm of a unit, if the dtype allows it
 MAX_PASSES = 10
 LONGEST_STEP = 100
+# Trust in an entry starts to fall where its logarithm is this far from what its row and its word
+# suggest, and is gone at twice that distance. The floor leaves every row and word a level.
+WILD, LEAST_TRUST = 3.0, 1e-4
+ROW_ROUNDS = 2
+# The units are fitted again, at most this often, while trust moves for this share of the entries.
+REFITS, NEGLIGIBLE_SHARE = 3, 1e-3
 
 
 class Logarithms:
     """`log |entry * weight|` in one graph, for the columns whose weight is not 0."""
 
-    def __init__(self, graph: InputGraph, weight: Tensor) -> None:
-        x = as_sparse(wide_enough(graph.x, weight))
-        sizes = x.scaled(cols=weight.to(x.dtype)).values.abs_()
-        self.present = x.with_values(sizes.sign())
-        self.logs = x.with_values(sizes.add_(1 - self.present.values).log_())
-        self.share = inverse_power(self.present.row_sums())
+    def __init__(self, x: SparseMatrix, weight: Tensor, *, robust: bool) -> None:
+        """With `robust`, `weight` has taken out the units, so that wild entries stand out."""
+        x = wide_enough(x, weight)
+        self.sizes = x.scaled(cols=weight.to(x.dtype))
+        sizes = self.sizes.values.abs_()
+        self.trust = present = x.with_values(sizes.sign())
+        self.logs = (1 - present.values).add_(sizes).log_()
+        self.deviations = self._from_row_means(present)
+        self.is_tame = not (robust and len(sizes) and self.deviations.abs().max() > WILD)
+        for _ in range(0 if self.is_tame else ROW_ROUNDS):
+            trust = self.deviations.abs_().mul_(-1 / WILD).add_(2).clamp_(LEAST_TRUST, 1)
+            self.trust = x.with_values(trust.mul_(present.values))
+            self.deviations = self._from_row_means(present)
+
+    def _from_row_means(self, present: SparseMatrix) -> Tensor:
+        self.share = inverse_power(self.trust.row_sums())
+        self.row_logs = self.trust.with_values(self.logs * self.trust.values).row_sums()
+        return present.scaled(rows=-self.row_logs * self.share).values.add_(self.logs)
+
+    def summed(self, values: Tensor) -> Tensor:
+        """For each word, the sum of these values of its entries, weighted by trust."""
+        return column_sums(self.trust.with_values(values * self.trust.values))
+
+    def tamed(self, values: Tensor) -> Tensor:
+        """The larger a wild entry is, the more it counts like an ordinary one."""
+        if self.is_tame:
+            return values
+        return self.deviations.relu().mul_(self.trust.values - 1).exp_().mul_(values)
+
+    def log_totals(self) -> Tensor:
+        """Of each row, or NaN for one without words."""
+        totals = self.sizes.with_values(self.tamed(self.sizes.values)).row_sums()
+        return totals.log().masked_fill_(totals == 0, torch.nan)
 
     @cached_property
     def by_word(self) -> SparseMatrix:
-        return self.present.t()
-
-    def squared_deviations(self) -> Tensor:
-        """From the mean of each row, summed for each word."""
-        means = self.present.scaled(rows=self.logs.row_sums() * self.share)
-        return column_sums(means.with_values(means.values.sub_(self.logs.values).square_()))
+        return self.trust.t()
 
     def row_means(self, level: Tensor, less_logs: bool) -> Tensor:
         """For each word, the sum over its rows of their mean of `level`, or of `level - logs`."""
-        sums = self.present @ level.to(self.logs.dtype)
-        sums = sums - self.logs.row_sums() if less_logs else sums
+        sums = self.trust @ level.to(self.logs.dtype)
+        sums = sums - self.row_logs if less_logs else sums
         return self.by_word @ (sums * self.share)
 
 
-def word_weights(graphs: Passes[InputGraph], frequency: Tensor) -> Tensor:
-    """One over each word's typical entry, or 0 where `frequency` is 0 and no unit can be known.
+class WordUnits(NamedTuple):
+    weight: Tensor  # one over each word's typical entry, or 0 where no unit can be known
+    spread: Tensor  # the standard deviation of the logarithms of each word's entries
+    log_total: Tensor  # of the mean row that has words
 
-    It fits `log |entry| = row's level + word's level` by least squares. The start, each word's own
-    mean, takes out its unit exactly. The steps from there take out the scales of the rows.
+    @classmethod
+    def measure(cls, graphs: Passes[InputGraph], frequency: Tensor) -> Self:
+        """Fits `log |entry| = row's level + word's level` by reweighted least squares."""
+        weight, trusted, width = (frequency > 0).double(), frequency, len(frequency)
+
+        def logarithms(weight: Tensor, robust: bool) -> Passes[Logarithms]:
+            return graphs.map(lambda graph: Logarithms(graph.nonzeros, weight, robust=robust))
+
+        def summary(part: Logarithms) -> Tensor:
+            totals = part.log_totals().double()
+            counts = column_sums(part.trust), part.summed(part.deviations.square())
+            return torch.cat([*counts, torch.stack([totals.nansum(), (~totals.isnan()).sum()])])
+
+        parts = logarithms(weight, robust=False)
+        for _ in range(1 + REFITS):
+            weight = weight * torch.exp(-_levels(parts, trusted))
+            before, parts = trusted, logarithms(weight, robust=True)
+            sums = parts.sum(summary, 2 * width + 2).split([width, width, 1, 1])
+            trusted, squares, log_totals, rows = sums
+            if (trusted - before).abs().sum() <= NEGLIGIBLE_SHARE * frequency.sum():
+                break
+        return cls(weight, (squares * inverse_power(trusted)).sqrt(), log_totals / rows)
+
+
+def _levels(parts: Passes[Logarithms], trusted: Tensor) -> Tensor:
+    """The start, each word's own mean, takes out its unit exactly. The steps from there take out
+    the scales of the rows.
     """
-    is_word, share = frequency > 0, inverse_power(frequency)
-    if not is_word.any():
-        return share
-    parts = graphs.map(lambda graph: Logarithms(graph, is_word))
+    share = inverse_power(trusted)
 
     def row_means(level: Tensor, less_logs: bool = False) -> Tensor:
         return parts.sum(
             partial(Logarithms.row_means, level=level, less_logs=less_logs), len(share)
         )
 
-    level = parts.sum(lambda part: column_sums(part.logs), len(share)) * share
+    level = parts.sum(lambda part: part.summed(part.logs), len(share)) * share
     residual = row_means(level, less_logs=True)
-    level += _solve(lambda each: frequency * each - row_means(each), residual, share, graphs)
-    return torch.exp(-level) * is_word
+    return level + _solve(lambda each: trusted * each - row_means(each), residual, share, parts)
 
 
 def _solve(
-    times: Callable[[Tensor], Tensor], residual: Tensor, scale: Tensor, graphs: Passes[InputGraph]
+    times: Callable[[Tensor], Tensor], residual: Tensor, scale: Tensor, graphs: Passes[Logarithms]
 ) -> Tensor:
     """Conjugate gradients with a diagonal preconditioner, where every product is a pass."""
     root = scale.sqrt()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_mer import inputs
 from pyg_mer.compat import is_plain, is_watched, needs_gradient
+from pyg_mer.frames import infinity_message
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision
 from pyg_mer.limits import check_fits_index
@@ -25,11 +26,12 @@ FEWEST_SEARCHED_COLUMNS = 128
 _SAMPLED_ROWS = 16
 
 
-def read_features(x: Adjacency, *, sparsify: bool = False) -> Features:
+def read_features(x: Adjacency, *, sparsify: bool = False, gaps: bool = False) -> Features:
     """Returns finite `[N, F]` features, detached, as float64 if they were and else as float32.
 
     Sparse features stay sparse, without repeated entries, and with `sparsify` so become dense ones
     that are mostly zeros. The result may hold the caller's own tensor: never write to it.
+    With `gaps`, they may also hold NaN.
     """
     features: Features
     if inputs.is_matrix(x):
@@ -39,7 +41,12 @@ def read_features(x: Adjacency, *, sparsify: bool = False) -> Features:
     else:
         inputs.check_dense_features(x, batched=False)
         features = sparsified(_floats(x)) if sparsify else _floats(x)
-    inputs.check_finite("x", features if isinstance(features, Tensor) else features.values)
+    values = features if isinstance(features, Tensor) else features.values
+    if not gaps:
+        inputs.check_finite("x", values)
+    elif not inputs.is_finite(values) and len(found := values.isinf().nonzero()):
+        column = found[0, 1] if isinstance(features, Tensor) else features.pattern.col[found[0, 0]]
+        raise ValueError(infinity_message(int(column)))
     return features
 
 

@@ -4,7 +4,7 @@ from math import ceil
 
 from torch import Tensor
 
-# Nodes times embedding_dim. A batch with its neighbours soon covers the graph, so few are best.
+# Nodes times embedding_dim, for batches that do not bring all their neighbours.
 BATCH_ENTRIES = 2**28
 # An encoder's activations can be far larger than its output.
 ENCODER_BATCH_NODES = 2**12
@@ -14,8 +14,11 @@ WIDEST_MARGIN, NARROWEST_MARGIN = 5.0, 1.0
 RARE_WORD_USES = 40
 
 
-def batch_size(num_nodes: int, embedding_dim: int, has_encoders: bool) -> int:
+def batch_size(num_nodes: int, embedding_dim: int, has_encoders: bool, is_thinned: bool) -> int:
     """Of the fewest equal batches."""
+    if not (has_encoders or is_thinned):
+        # A large batch with its neighbours covers the graph, and takes more memory than the whole.
+        return num_nodes
     most = ENCODER_BATCH_NODES if has_encoders else BATCH_ENTRIES / embedding_dim
     return ceil(num_nodes / ceil(num_nodes / most))
 

@@ -21,6 +21,18 @@ def glorot(weight: Tensor, generator: torch.Generator) -> None:
     weight.copy_(torch.nn.init.xavier_uniform_(drawn, generator=generator))
 
 
+@torch.no_grad()
+def resize(table: torch.nn.Embedding, rows: int, kept: int, seed: int | None) -> None:
+    """Keeps the first rows and draws the rest like them. An optimiser keeps its parameter."""
+    weight = table.weight
+    bound = (6 / (kept + weight.size(1))) ** 0.5
+    added = torch.empty(rows - kept, weight.size(1), device="cpu")
+    if rows > kept:
+        added.uniform_(-bound, bound, generator=seeded_generator(seed))
+    weight.data, weight.grad = torch.cat([weight[:kept], added.to(weight)]), None
+    table.num_embeddings = rows
+
+
 class Encoder(torch.nn.Module):
     """The user's module, then a linear map to the width of one label type."""
 

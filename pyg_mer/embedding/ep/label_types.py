@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from pyg_mer.embedding.attributes import as_dense, map_entries, select_columns
+from pyg_mer.embedding.attributes import as_dense, in_dtype, select_columns
 from pyg_mer.embedding.ep.embedders import Encoder
+from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.units import ColumnUnits
 from pyg_mer.linalg.dense import linear
 from pyg_mer.sparse import Features, SparseMatrix
@@ -40,10 +41,10 @@ class Words(NamedTuple):
     counts: Tensor
 
     @classmethod
-    def read(cls, x: Features, units: ColumnUnits, sets: bool, dtype: torch.dtype) -> "Words":
-        shares, counts = units.apply(x, order=1, sets=sets)
+    def read(cls, graph: InputGraph, units: ColumnUnits, sets: bool, dtype: torch.dtype) -> "Words":
+        shares, counts = units.apply(graph, order=1, sets=sets)
         counts = counts + (~units.is_word).any()  # All measurements together are one label.
-        return cls(map_entries(shares, lambda part: part.to(dtype)), counts.to(dtype))
+        return cls(in_dtype(shares, dtype), counts.to(dtype))
 
     def for_training(self, columns: Tensor | None) -> "Words":
         """Only the columns of a mask, in the form whose products are the faster."""
@@ -58,7 +59,8 @@ class Words(NamedTuple):
 
     def embed(self, table: torch.nn.Module) -> Tensor:
         assert isinstance(table, torch.nn.Embedding)
-        weight = table.weight.to(self.shares.dtype)
+        weight, width = table.weight.to(self.shares.dtype), self.shares.shape[1]
+        weight = weight[:width] if len(weight) > width else weight  # A table's ids get no column.
         if isinstance(self.shares, SparseMatrix):
             return self.shares @ weight
         return linear(self.shares, weight.T)

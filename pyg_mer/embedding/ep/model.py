@@ -1,7 +1,7 @@
 """Embedding Propagation."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -15,15 +15,16 @@ from pyg_mer.checks import (
     check_probability,
     check_same_device,
 )
+from pyg_mer.compat import trainable
 from pyg_mer.embedding.ep import defaults, training
-from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot
+from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot, resize
 from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
 from pyg_mer.embedding.ep.label_types import Encoded, Identities, LabelType, Words
 from pyg_mer.embedding.ep.margin_loss import Triplets
 from pyg_mer.embedding.ep.reconstruction import Reconstruction
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
-from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input, stated_nodes
+from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read_input, stated_nodes
 from pyg_mer.embedding.seeds import read_seed, seeded_generator
 from pyg_mer.embedding.sources import single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
@@ -47,8 +48,8 @@ class EmbeddingPropagation(FittedModule):
     A node's embedding concatenates the types: identity, words, then the encoders in their order.
     `attributes="words"`, `readout="own"` and a given margin are the published model.
 
-    NumPy arrays and SciPy sparse matrices may stand for tensors. The graph is made undirected,
-    parallel edges add up and self-loops are ignored. The `state_dict` carries the settings.
+    It reads `x` and the graph as `LowRankEmbedding` does, DataFrames and NaN included. The
+    `state_dict` carries the settings.
 
     Args:
         num_nodes: The number of nodes to train on. Nodes with higher ids are unseen.
@@ -118,35 +119,37 @@ class EmbeddingPropagation(FittedModule):
         self.seed = read_seed(seed)
         width, remainder = divmod(embedding_dim, num_types)
         self._check_tables_fit(4 * (num_nodes + in_channels) * width, None)
-        self.identities = empty_table(num_nodes, width + remainder, sparse)
-        self.words = empty_table(in_channels, width) if in_channels else None
-        self.encoders = torch.nn.ModuleDict(
-            {name: Encoder(module, width) for name, module in encoders.items()}
-        )
-        for name, value in self._unit_weights().items():
-            self.register_buffer(name, value)
-        self.reset_parameters()
+        with trainable():
+            self.identities = empty_table(num_nodes, width + remainder, sparse)
+            self.words = empty_table(in_channels, width) if in_channels else None
+            self.encoders = torch.nn.ModuleDict(
+                {name: Encoder(module, width) for name, module in encoders.items()}
+            )
+            for name, value in (self._state() | self._unit_weights()).items():
+                self.register_buffer(name, value.clone())
+            self.reset_parameters()
 
     def _check_tables_fit(self, size: int, device: torch.device | None) -> None:
         cause = ", ".join(f"'{name}' is {getattr(self, name)}" for name in self.SIZES)
         check_fits_memory(size, device, cause, "Lower them, and number the nodes consecutively.")
 
     def _unit_weights(self) -> dict[str, Tensor]:
-        return ColumnUnits.all_words(torch.ones(self.in_channels, dtype=torch.float64))._asdict()
+        return ColumnUnits.plain(torch.ones(self.in_channels, dtype=torch.float64))._asdict()
 
     def reset_parameters(self) -> None:
         """Forgets all training, except in the user's own modules, which may be pretrained."""
         generator = seeded_generator(self.seed)
-        for embedder in self._embedders():
-            if isinstance(embedder, Encoder):
-                embedder.reset(generator)
-            elif isinstance(embedder, torch.nn.Embedding):
-                glorot(embedder.weight, generator)
+        glorot(self.identities.weight, generator)
+        if self.words is not None:
+            glorot(self.words.weight.detach()[: self.in_channels], generator)
+            resize(self.words, len(self.words.weight), self.in_channels, self.seed)
+        for encoder in self._embedders()[1 + (self.words is not None) :]:
+            cast(Encoder, encoder).reset(generator)
         self.fitted.fill_(False)
 
     def fit(
         self,
-        x: Matrix | Data | None,
+        x: Attributes,
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
@@ -166,15 +169,15 @@ class EmbeddingPropagation(FittedModule):
         and of the weights, and later ones keep them.
 
         Args:
-            x: Dense or sparse attributes of shape `[num_nodes, in_channels]`, `None`, or a `Data`
-                object.
+            x: Dense or sparse attributes of shape `[num_nodes, in_channels]`, a DataFrame of that
+                shape, `None`, or a `Data` object.
             edge_index: The edges, as `[2, num_edges]` or a sparse matrix, unless `x` brings them.
             edge_weight: Non-negative weights of shape `[num_edges]`, in any unit.
             inputs: For each encoder, a tensor with one row a node, or a pair `(values, nodes)`
                 where `nodes[i]` owns `values[i]`. In a pair, a node may own many rows or none.
             epochs: The number of passes over the nodes.
-            batch_size: Nodes in a step. By default as many as possible, up to
-                `2**28 / embedding_dim`, or 4,096 if there are encoders.
+            batch_size: Nodes in a step. By default all of them, but at most 4,096 if there are
+                encoders, and `2**28 / embedding_dim` with `num_neighbors` or `sparse`.
             num_neighbors: If given, a node with more neighbours is reconstructed in training from
                 this many, drawn at random. It bounds the size of a batch.
             lr: The learning rate of the two tables. By default 0.2, divided by the square root of
@@ -197,6 +200,7 @@ class EmbeddingPropagation(FittedModule):
         table, device = self.identities.weight, graph.x.device
         self._check_tables_fit(5 * table.nbytes, device)  # A copy, a gradient and two moments.
         with (
+            trainable(),
             training.restored_on_failure(self, table.device),
             training.in_full_precision(self, table.dtype),
             training.in_mode(self, training=True),
@@ -204,7 +208,7 @@ class EmbeddingPropagation(FittedModule):
             self.zero_grad()
             self.to(device)
             labels = self._labels(graph, inputs, measure=not self.fitted)
-            is_used = graph.frequency > 0
+            is_used = self._units(device).used_columns(graph.frequency)
             with training.only_rows(self.words, is_used) as words:
                 sampler = self._sampler(graph, labels, batch_size, num_neighbors, is_used)
                 lr = lr or defaults.learning_rate(len(sampler))
@@ -218,9 +222,27 @@ class EmbeddingPropagation(FittedModule):
             self.fitted.fill_(True)
         return self
 
+    def fit_transform(
+        self,
+        x: Attributes,
+        edge_index: Matrix | None = None,
+        edge_weight: Vector | None = None,
+        *,
+        inputs: Mapping[str, Input] | None = None,
+        out: Vector | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """Trains the model and embeds the same nodes, reading and preparing the graph only once.
+
+        It takes the arguments of `fit`, and `out` as in the call, whose result this returns.
+        """
+        graph: Any = self._training_graph(x, edge_index, edge_weight)
+        out = self._output(out, graph.num_nodes, self.identities.weight.dtype, graph.x.device)
+        return self.fit(graph, inputs=inputs, **options)._embed(graph, inputs, False, None, out)
+
     def loader(
         self,
-        x: Matrix | Data | None,
+        x: Attributes,
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
@@ -267,7 +289,7 @@ class EmbeddingPropagation(FittedModule):
     @torch.no_grad()
     def forward(
         self,
-        x: Matrix | Data | None,
+        x: Attributes,
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
@@ -275,6 +297,7 @@ class EmbeddingPropagation(FittedModule):
         inductive: bool = False,
         include_self: bool | None = None,
         num_nodes: int | None = None,
+        out: Vector | None = None,
     ) -> Tensor:
         """Embeds the nodes of the training graph, and any that have been appended to it.
 
@@ -287,16 +310,43 @@ class EmbeddingPropagation(FittedModule):
             include_self: Whether `r` also averages over the node's own labels. Otherwise an unseen
                 node's own words do not count. By default it does, except for `"own"`.
             num_nodes: The size of the whole graph, if neither `x` nor the edges show it.
+            out: A floating-point tensor or NumPy array to write the result to, such as a mapped
+                file.
 
         Returns:
             `[num_nodes, embedding_dim]` in the model's dtype, without gradients.
         """
         self._check_fitted()
         fewest = max(self.num_nodes, 0 if self.in_channels else count_rows(inputs))
-        graph = read_input(x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest)
+        graph = read_input(
+            x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest, fitted=self._fitted_on()
+        )
         device, table = self.fitted.device, self.identities.weight
         check_same_device("edge_index", graph.x.device, "model", device)
-        self._check_output_fits(graph.num_nodes, table.dtype, device)
+        self._check_sides(graph)
+        out = self._output(out, graph.num_nodes, table.dtype, device)
+        return self._embed(graph, inputs, inductive, include_self, out)
+
+    def _check_sides(self, graph: InputGraph) -> None:
+        """The targets are numbered after the sources, so new sources would take their ids."""
+        fitted = self._buffers.get("sides")
+        if graph.sides and fitted is not None and graph.sides[0] != fitted[0]:
+            raise ValueError(
+                f"'edge_index' has {graph.sides[0]} sources but the model was fitted on "
+                f"{int(fitted[0])}. To add sources, pass a plain tensor of edges, in which the "
+                "fitted targets follow the fitted sources, and new nodes come last."
+            )
+
+    @torch.no_grad()
+    def _embed(
+        self,
+        graph: InputGraph,
+        inputs: Mapping[str, Input] | None,
+        inductive: bool,
+        include_self: bool | None,
+        out: Tensor,
+    ) -> Tensor:
+        device = out.device
         types = self._reconstructions(graph, self._labels(graph, inputs, measure=False))
         blended = self.readout == "blended"
         include_self = blended if include_self is None else include_self
@@ -304,19 +354,28 @@ class EmbeddingPropagation(FittedModule):
         if not (blended and include_self):
             share[self.num_nodes :] = 1
         with training.in_mode(self, training=False):
-            pairs = zip(types, self._embedders(), strict=True)
-            parts = [part.embed(embedder, share, include_self) for part, embedder in pairs]
-        return torch.cat(parts, 1).to(table.dtype)
+            start = 0
+            for part, embedder in zip(types, self._embedders(), strict=True):
+                columns = part.embed(embedder, share, include_self)
+                out[:, start : start + columns.size(1)] = columns
+                start += columns.size(1)
+        return out
 
     def _training_graph(
         self, x: Any, edge_index: Matrix | None, edge_weight: Vector | None
     ) -> InputGraph:
+        if isinstance(x, InputGraph):
+            return x
         if isinstance(x, Data) and stated_nodes(x) not in (None, self.num_nodes):
             raise ValueError(
                 f"The graph has {x.num_nodes} nodes but 'num_nodes' is {self.num_nodes}. "
                 "Make a model for this graph."
             )
-        return read_input(x, edge_index, edge_weight, self.num_nodes)
+        with trainable():
+            graph = read_input(x, edge_index, edge_weight, self.num_nodes, fitted=self._fitted_on())
+        if self.fitted:
+            self._check_sides(graph)
+        return graph
 
     @property
     def _precision(self) -> torch.dtype:
@@ -326,24 +385,52 @@ class EmbeddingPropagation(FittedModule):
         self, graph: InputGraph, inputs: Mapping[str, Input] | None, measure: bool
     ) -> list[LabelType]:
         """With `measure`, the model first takes its units from the graph."""
-        graph.check_width(self.in_channels, "'in_channels' is")
+        if graph.schema is None:
+            graph.check_width(self.in_channels, "'in_channels' is")
         size, dtype, device = graph.num_nodes, self._precision, graph.x.device
         encoded = read_inputs(inputs, list(self.encoders), size, device)
         if measure:
-            census = Census.take(single(graph))
-            units = ColumnUnits.measure(single(graph), census, self.attributes, order=1)
-            for name, value in (units._asdict() | {"edge_unit": census.edge_unit}).items():
-                self.get_buffer(name).copy_(value)
+            self._measure(graph)
         seen = torch.arange(size, device=device) < self.num_nodes
         labels: list[LabelType] = [Identities(None, seen.to(dtype))]
         if self.in_channels:
-            units = part_of(self._state(), ColumnUnits, device)
-            labels.append(Words.read(graph.x, units, not self.word_counts, dtype))
+            if "words" not in graph.kept:
+                units, sets = self._units(device), not self.word_counts
+                graph.kept["words"] = Words.read(graph, units, sets, dtype)
+            labels.append(graph.kept["words"])
         return labels + [Encoded.read(values, owner, size, dtype) for values, owner in encoded]
+
+    def _units(self, device: torch.device) -> ColumnUnits:
+        return part_of(self._state(), ColumnUnits, device)
+
+    def _measure(self, graph: InputGraph) -> None:
+        """Takes the units, and gives the word table a row for each column that they yield."""
+        graphs = single(graph)
+        census = Census.take(graphs)
+        units = ColumnUnits.measure(graphs, census, self.attributes, order=1)[0]
+        found = {"fitted": self.fitted, "edge_unit": census.edge_unit, **units._asdict()}
+        if graphs.schema is not None:
+            found["table"] = graphs.schema.as_tensor()
+        if graph.sides is not None:
+            found["sides"] = torch.tensor(graph.sides)
+        self._buffers = {name: value.to(self.fitted.device) for name, value in found.items()}
+        self._resize_parameters(found)
+
+    def _varying_shapes(self, buffers: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+        if self.words is None:
+            return {}
+        rows = sum(buffers.get(name, [0])[0] for name in ("column_weight", "added_weight"))
+        return {"words.weight": [max(rows, self.in_channels), self.words.embedding_dim]}
+
+    def _resize_parameters(self, state: dict[str, Any]) -> None:
+        shapes = self._varying_shapes({name: value.shape for name, value in state.items()})
+        if self.words is not None and (rows := shapes["words.weight"][0]) != len(self.words.weight):
+            resize(self.words, rows, self.in_channels, self.seed)
 
     def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
         adjacency = graph.adjacency_in(self.edge_unit, self._precision)
-        return [Reconstruction(each, adjacency) for each in labels]
+        first = Reconstruction(labels[0], adjacency)
+        return [first, *map(first.for_labels, labels[1:])]
 
     def _sampler(
         self,
@@ -354,8 +441,9 @@ class EmbeddingPropagation(FittedModule):
         columns: Tensor | None = None,
     ) -> Sampler:
         if batch_size is None:
+            is_thinned = num_neighbors is not None or self.identities.sparse
             batch_size = defaults.batch_size(
-                self.num_nodes, self.embedding_dim, bool(self.encoders)
+                self.num_nodes, self.embedding_dim, bool(self.encoders), is_thinned
             )
         batch_size = as_count("batch_size", batch_size)
         if num_neighbors is not None:
@@ -372,9 +460,10 @@ class EmbeddingPropagation(FittedModule):
         return [*tables, *self.encoders.values()]
 
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Tensor]:
-        shapes = {name: buffer.shape for name, buffer in self._state().items()}
+        units = self._unit_weights()
+        shapes = {"fitted": (), "edge_unit": ()} | {n: tuple(v.shape) for n, v in units.items()}
         record = self._record(shapes, attributes="words", word_counts=True, readout="own")
-        return self._unit_weights() | {RECORD: record}
+        return units | {RECORD: record}
 
     def __repr__(self) -> str:
         encoders = f", encoders={list(self.encoders)}" if self.encoders else ""

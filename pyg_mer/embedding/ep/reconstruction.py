@@ -1,6 +1,6 @@
 """Reconstructs one label type from the neighbours."""
 
-from functools import cached_property
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -17,13 +17,26 @@ class Reconstruction:
         self.adjacency = adjacency
         self.totals = adjacency @ labels.counts
         self.neighbors = adjacency.scaled(inverse_power(self.totals), labels.counts)
+        self._transposed: list[SparseMatrix] = []  # Copies share this list.
         self.has_labels = labels.counts > 0
         self.has_neighbors = self.totals > 0
 
-    @cached_property
+    @property
     def transposed(self) -> SparseMatrix:
         """Of `neighbors`. The adjacency matrix is symmetric, so nothing needs sorting."""
-        return self.adjacency.scaled(self.labels.counts, inverse_power(self.totals))
+        if not self._transposed:
+            self._transposed.append(
+                self.adjacency.scaled(self.labels.counts, inverse_power(self.totals))
+            )
+        return self._transposed[0]
+
+    def for_labels(self, labels: LabelType) -> "Reconstruction":
+        """Types that give each node equally many labels share their matrices."""
+        if not torch.equal(labels.counts, self.labels.counts):
+            return Reconstruction(labels, self.adjacency)
+        other = copy(self)
+        other.labels = labels
+        return other
 
     def embed(self, embedder: torch.nn.Module, share: Tensor, include_self: bool) -> Tensor:
         """`h`, moved by each node's share towards `r`. Either stands in if the other is missing."""

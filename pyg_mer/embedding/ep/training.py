@@ -60,7 +60,7 @@ def only_rows(table: torch.nn.Embedding | None, kept: Tensor) -> Iterator[torch.
     if table is None:
         yield None
         return
-    weight = table.weight.detach()
+    weight = table.weight.detach()[: len(kept)]
     part = torch.nn.Embedding.from_pretrained(weight[kept], not table.weight.requires_grad)
     yield part
     weight[kept] = part.weight.detach()
@@ -74,6 +74,7 @@ def restored_on_failure(model: torch.nn.Module, device: torch.device) -> Iterato
         for name, value in (*model.named_parameters(), *model.named_buffers())
         if not is_lazy(value)
     }
+    buffers = dict(model._buffers)  # A first fit replaces them.
     lazy = [m for m in model.modules() if isinstance(m, Encoder) and is_lazy(m.linear.weight)]
     try:
         yield
@@ -82,10 +83,11 @@ def restored_on_failure(model: torch.nn.Module, device: torch.device) -> Iterato
         for encoder in lazy:
             if not is_lazy(encoder.linear.weight):
                 encoder.forget_width()
+        model._buffers = buffers
         model.to(device)
         for name, value in (*model.named_parameters(), *model.named_buffers()):
             if name in saved:
-                value.detach().copy_(saved[name])
+                value.data = saved[name].to(value.dtype)
         raise
 
 

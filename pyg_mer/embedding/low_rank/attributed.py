@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_mer.embedding.attributes import column_sums, select_columns
 from pyg_mer.embedding.graph import InputGraph
-from pyg_mer.embedding.low_rank.centered import Centered
+from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS, Centered
 from pyg_mer.embedding.low_rank.components import principal_components
 from pyg_mer.embedding.low_rank.linear import LinearForm, direction_weights
 from pyg_mer.embedding.low_rank.nonlinear import NonlinearForm
@@ -43,13 +43,14 @@ def fit_attributes(
     settings: Settings, graphs: Passes[InputGraph], census: Census, generator: torch.Generator
 ) -> tuple[dict[str, Tensor], Solution | None, Passes[Centered]]:
     """The fitted state, the solved problem if the read-out has one, and the prepared graphs."""
-    nodes, hops, is_used = census.num_nodes, settings.num_hops, census.frequency > 0
+    nodes, hops = census.num_nodes, settings.num_hops
     is_centered = settings.readout != "thesis"
     units = weighted_units(graphs, census, settings.attributes, settings.idf)
     if is_centered and settings.attributes == "raw":
         units = centered_units(graphs, census, units)
-    pairs = graphs.map(lambda graph: (graph, _prepared(graph.x, units, is_used)))
-    mean = torch.zeros_like(census.frequency[is_used])
+    is_used = units.used_columns(census.frequency)
+    pairs = graphs.map(lambda graph: (graph, _prepared(graph, units, is_used)))
+    mean = torch.zeros_like(is_used[is_used], dtype=torch.float64)
     if is_centered:
         mean = pairs.sum(lambda pair: column_sums(pair[1]), len(mean)) / nodes
     parts = pairs.map(lambda pair: Centered(*pair, mean, census.edge_unit))
@@ -78,30 +79,30 @@ def fit_attributes(
     return found, solution, parts
 
 
-def in_fitted_units(graph: InputGraph, x: Features, state: Mapping[str, Tensor]) -> Centered:
-    """`x` holds the graph's attributes in the columns of `state`."""
-    x = _prepared(x, part_of(state, ColumnUnits, x.device), state["is_used"].to(x.device))
+def in_fitted_units(graph: InputGraph, state: Mapping[str, Tensor]) -> Centered:
+    device = graph.x.device
+    x = _prepared(graph, part_of(state, ColumnUnits, device), state["is_used"].to(device))
     return Centered(graph, x, state["mean"], state["edge_unit"])
 
 
-def embed_attributes(settings: Settings, part: Centered, state: Mapping[str, Tensor]) -> Tensor:
-    x, graph = part.x, part.graph
+def embed_attributes(
+    settings: Settings, part: Centered, state: Mapping[str, Tensor], out: Tensor
+) -> Tensor:
+    device, middle = part.x.device, settings.embedding_dim // 2
     form: Any = RotatedForm if "smoothed_projection" in state else LinearForm
-    own, smoothed = part_of(state, form, x.device).halves(part, settings.num_hops)
-    out = own.new_empty(len(own), settings.embedding_dim, dtype=graph.output_dtype)
-    middle, rank = settings.embedding_dim // 2, own.size(1)
-    left, right = out[:, :middle], out[:, middle:]
-    left[:, :rank], right[:, :rank] = own[:, :middle], smoothed
-    left, right = left[:, rank:], right[:, rank:]
-    del own, smoothed
-    if "landmarks" in state:
-        for rows, features in part_of(state, NonlinearForm, x.device).blocks(part):
-            left[rows], right[rows] = features.split([left.size(1), right.size(1)], 1)
-    else:
-        left.zero_()
-        right.zero_()
+    halves = part_of(state, form, device).halves(part, settings.num_hops)
+    nonlinear = part_of(state, NonlinearForm, device) if "landmarks" in state else None
+    profiles = [] if nonlinear is None else nonlinear.profiles(part)
+    for rows, (own, smoothed) in zip(out.split(BLOCK_ROWS), halves, strict=True):
+        left, right, rank = rows[:, :middle], rows[:, middle:], own.size(1)
+        left[:, :rank], right[:, :rank] = own[:, :middle], smoothed
+        if nonlinear is None:
+            left[:, rank:], right[:, rank:] = 0, 0
+        else:
+            nonlinear.write(profiles.pop(0), left[:, rank:], right[:, rank:])
+    part.graph.kept.clear()
     return out
 
 
-def _prepared(x: Features, units: ColumnUnits, is_used: Tensor) -> Features:
-    return select_columns(units.apply(x, order=2)[0], is_used)
+def _prepared(graph: InputGraph, units: ColumnUnits, is_used: Tensor) -> Features:
+    return select_columns(units.apply(graph, order=2)[0], is_used)

@@ -1,5 +1,6 @@
 """A graph as the forms with attributes see it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from torch import Tensor
@@ -7,6 +8,9 @@ from torch import Tensor
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.sparse import Features, SparseMatrix
+
+# What is as wide as the output is computed for this many nodes at a time.
+BLOCK_ROWS = 2**17
 
 
 class Centered:
@@ -28,6 +32,11 @@ class Centered:
         if isinstance(self.x, SparseMatrix):
             return self.x.multiply(matrix, add=shift)
         return full_product(self.x, matrix).add_(shift)
+
+    def blocks_times(self, matrix: Tensor) -> Iterator[Tensor]:
+        """The rows of `times`, a block at a time."""
+        blocks = self.x.split(BLOCK_ROWS) if self.x.shape[0] > BLOCK_ROWS else [self.x]
+        return (Centered(self.graph, x, self.mean, self.edge_unit).times(matrix) for x in blocks)
 
     def transposed_times(self, matrix: Tensor) -> Tensor:
         """The mean's share is left out. It cancels over all graphs, as `matrix` is centred too."""

@@ -1,11 +1,12 @@
 """The linear form: a node's stretched attributes, and their average over its neighbourhood."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.low_rank.centered import Centered
+from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS, Centered
 from pyg_mer.embedding.low_rank.solver import PenalisedProblem, Solution
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.graph.smoothing import LazyWalk
@@ -28,9 +29,17 @@ def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
     return BASE_WEIGHT * identity + t * root / root[:, None]
 
 
-def _halves(part: Centered, projection: Tensor, hops: int) -> tuple[Tensor, Tensor]:
-    own = part.times(projection)
-    return own, LazyWalk(part.adjacency).average(own, hops)
+def _halves(part: Centered, projection: Tensor, hops: int) -> Iterable[tuple[Tensor, Tensor]]:
+    """Blocks of rows. The graph keeps its averages, and if it is small its own rows too."""
+    kept = part.graph.kept
+    if "smoothed" not in kept:
+        if part.x.shape[0] <= BLOCK_ROWS:
+            kept["own"] = own = part.times(projection)
+            kept["smoothed"] = LazyWalk(part.adjacency).average(own, hops)
+        else:
+            kept["smoothed"] = LazyWalk(part.adjacency).average(part.times(projection), hops)
+    blocks = [kept["own"]] if "own" in kept else part.blocks_times(projection)
+    return zip(blocks, kept["smoothed"].split(BLOCK_ROWS), strict=True)
 
 
 class LinearForm(NamedTuple):
@@ -40,17 +49,21 @@ class LinearForm(NamedTuple):
     @classmethod
     def fit(cls, parts: Passes[Centered], projection: Tensor, hops: int, num_nodes: int) -> Self:
         def lengths(part: Centered) -> Tensor:
-            halves = _halves(part, projection, hops)
-            return torch.stack([half.norm(dim=1).sum(dtype=torch.float64) for half in halves])
+            total = projection.new_zeros(2, dtype=torch.float64)
+            for halves in _halves(part, projection, hops):
+                total += torch.stack([half.norm(dim=1).sum(dtype=torch.float64) for half in halves])
+            return total
 
         means = parts.sum(lengths, 2) / num_nodes
         # Averages over a complete graph are rounding error, which must not be scaled up.
         return cls(projection, means.clamp(min=1e-3 * float(means[0]) or 1.0))
 
-    def halves(self, part: Centered, hops: int) -> list[Tensor]:
+    def halves(self, part: Centered, hops: int) -> Iterator[list[Tensor]]:
+        """Both halves, for each block of rows."""
+        return map(self._scaled, _halves(part, self.projection, hops))
+
+    def _scaled(self, halves: tuple[Tensor, Tensor]) -> list[Tensor]:
         return [
             half.div_((half.norm(dim=1, keepdim=True) / MAX_LENGTH).clamp_(min=length))
-            for half, length in zip(
-                _halves(part, self.projection, hops), self.length.tolist(), strict=True
-            )
+            for half, length in zip(halves, self.length.tolist(), strict=True)
         ]

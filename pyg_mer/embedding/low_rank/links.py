@@ -8,6 +8,7 @@ from torch.nn.functional import normalize, pad
 
 from pyg_mer.embedding.attributes import column_sums, select_columns
 from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.units import Census
@@ -51,10 +52,16 @@ class LinkForm(NamedTuple):
     mean: Tensor  # [directions]
     axes: Tensor  # [directions, rank]
 
-    def embed(self, adjacency: SparseMatrix, width: int, hops: int) -> Tensor:
+    def embed(
+        self, adjacency: SparseMatrix, hops: int, out: Tensor, place: Tensor | None
+    ) -> Tensor:
+        """`place` gives each row of `out` its node, if they are not in order."""
         smoothed = Links(adjacency, self.rarity).smoothed(self.projection, hops)
-        axes = pad(self.axes, (0, width - self.axes.size(1)))
-        return _unit_rows(full_product(smoothed.sub_(self.mean.to(smoothed.dtype)), axes))
+        smoothed = smoothed if place is None else smoothed.index_select(0, place)
+        axes = pad(self.axes, (0, out.size(1) - self.axes.size(1)))
+        for rows, result in zip(smoothed.split(BLOCK_ROWS), out.split(BLOCK_ROWS), strict=True):
+            result.copy_(_unit_rows(full_product(rows.sub_(self.mean.to(rows.dtype)), axes)))
+        return out
 
 
 def fit_links(

@@ -1,6 +1,7 @@
 """The low-rank embedding of a graph."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_mer.checks import as_count, check_choice, check_positive
-from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input
+from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read_input
 from pyg_mer.embedding.low_rank.attributed import (
     embed_attributes,
     fit_attributes,
@@ -21,8 +22,10 @@ from pyg_mer.embedding.low_rank.narrowing import Narrowing
 from pyg_mer.embedding.low_rank.solver import PENALTIES, Solution
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.seeds import read_seed, seeded_generator
+from pyg_mer.embedding.sides import fitted_first
 from pyg_mer.embedding.sources import read_source, single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
+from pyg_mer.embedding.tables import Schema
 from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
 from pyg_mer.limits import MAX_STEPS, check_fits_memory
 from pyg_mer.progress import progress_bar
@@ -48,15 +51,18 @@ class LowRankEmbedding(FittedModule):
     Without attributes, a node is described by its links to the fitted nodes, and only
     `embedding_dim`, `num_hops` and `seed` apply.
 
-    NumPy arrays and SciPy sparse matrices may stand for tensors. The graph is made undirected,
-    parallel edges add up and self-loops are ignored. The `state_dict` carries the settings.
+    NumPy arrays and SciPy sparse matrices may stand for tensors, and `x` may be a pandas DataFrame.
+    NaN in `x` is unknown, and is filled from the graph. The graph is made undirected, parallel
+    edges add up and self-loops are ignored. A rectangular matrix or `EdgeIndex` has two sets of
+    nodes, of which the sources come first. The `state_dict` carries the settings.
 
     Args:
         embedding_dim: The width of the output.
         attributes: How to read the columns of `x`. `"words"` scales each row to length 1,
-            `"measured"` standardises each column, and `"raw"` does neither. `"auto"` takes words
-            if there are at least 32 columns and most entries are zero, except for the columns
-            that nearly every node has, and it alone removes the unit of each word.
+            `"measured"` compresses each column's far values and standardises it, and `"raw"` does
+            neither. `"auto"` takes words if there are at least 32 columns and most entries are
+            zero, except for the columns that nearly every node has. It alone removes the unit of
+            each word, tames wild entries among them, and keeps each row's total.
         nonlinear: Whether to fill the columns beyond twice the rank of the attributes. Otherwise
             they are zero, as they always are for `"thesis"`.
         readout: `"weighted"` stretches by `Z`, and `"plain"` is the same without `Z`. `"thesis"`
@@ -134,12 +140,14 @@ class LowRankEmbedding(FittedModule):
     @property
     def in_channels(self) -> int:
         """The number of attributes that the model was fitted on, or 0 before `fit`."""
-        return len(self.is_used) if hasattr(self, "is_used") else 0
+        if isinstance(schema := self._fitted_on(), Schema):
+            return len(schema.kinds)
+        return len(self.get_buffer("column_weight")) if hasattr(self, "is_used") else 0
 
     @torch.no_grad()
     def fit(
         self,
-        x: Matrix | Data | Iterable[Data] | None,
+        x: "Attributes | Iterable[Data]",
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
@@ -150,10 +158,11 @@ class LowRankEmbedding(FittedModule):
         """Fits the model, replacing any earlier fit. If it fails, the model stays as it was.
 
         Args:
-            x: Dense or sparse attributes of shape `[num_nodes, in_channels]`, or `None`; the model
-                moves to the graph's device. Or a `Data` object. Or a list, data set or loader of
-                graphs with attributes, which gives the fit of their union: it is read up to 40
-                times, is never held whole, and is copied to the model's device item by item.
+            x: Dense or sparse attributes of shape `[num_nodes, in_channels]`, a DataFrame with a
+                row for each node, or `None`; the model moves to the graph's device. Or a `Data`
+                object. Or a list, data set or loader of graphs with attributes, which gives the
+                fit of their union: it is read some dozens of times, is never held whole, and is
+                copied to the model's device item by item.
             edge_index: The edges, as `[2, num_edges]` or a sparse matrix, unless `x` brings them.
             edge_weight: Non-negative weights of shape `[num_edges]`, in any unit.
             num_nodes: The size of the graph, if neither `x` nor the edges show it.
@@ -174,31 +183,37 @@ class LowRankEmbedding(FittedModule):
     @torch.no_grad()
     def fit_transform(
         self,
-        x: Matrix | Data | None,
+        x: Attributes,
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
         num_nodes: int | None = None,
         progress: bool | None = None,
+        out: Vector | None = None,
     ) -> Tensor:
-        """Fits the model on one graph and embeds its nodes, reading and preparing it only once.
+        """Fits the model on one graph and embeds its nodes, preparing and smoothing it only once.
 
-        The arguments are those of `fit`, and the result is that of calling the model.
+        The arguments are those of `fit` and of the call, whose result this returns.
         """
-        return self._fit_and_embed(read_input(x, edge_index, edge_weight, num_nodes), progress)[0]
+        graphs = single(read_input(x, edge_index, edge_weight, num_nodes))
+        return self._fit_and_embed(graphs, progress, out)[0]
 
     def _fit_and_embed(
-        self, graph: InputGraph, progress: bool | None
+        self, graphs: Passes[InputGraph], progress: bool | None, out: Vector | None
     ) -> tuple[Tensor, Centered | None]:
+        (graph,) = graphs.items()
+        out = self._output(out, graph.num_nodes, graph.output_dtype, graphs.device)
         with progress_bar(type(self).__name__, progress, " batches") as bar:
-            parts = self._fit(single(graph, bar))
+            parts = self._fit(replace(graphs, bar=bar))
         prepared = None if parts is None else next(iter(parts.items()))
-        return self._embed(graph, prepared), prepared
+        return self._embed(graph, prepared, out), prepared
 
     def _fit(self, graphs: Passes[InputGraph]) -> Passes[Centered] | None:
         """Returns the graphs with their attributes in the fitted units, if they have any."""
+        # Smoothing holds three matrices of at least this width.
+        width = min(graphs.width, half_width(self.embedding_dim)) or self.embedding_dim
         for graph in () if graphs.streamed else graphs.items():
-            self._check_output_fits(graph.num_nodes, graphs.dtype, graphs.device)
+            self._check_rows_fit(graph.num_nodes, 3 * width * graphs.dtype.itemsize, graphs.device)
         with torch.autocast(graphs.device.type, enabled=False):
             census, generator = Census.take(graphs), seeded_generator(self.seed)
             solution = parts = None
@@ -207,6 +222,10 @@ class LowRankEmbedding(FittedModule):
             else:
                 sizes = self.embedding_dim, self.num_hops
                 found = fit_links(graphs, census, *sizes, generator)._asdict()
+                if graph.sides is not None:
+                    found["sides"] = torch.tensor(graph.sides, device=graphs.device)
+        if graphs.schema is not None:
+            found["table"] = graphs.schema.as_tensor().to(graphs.device)
         common = {"fitted": torch.tensor(True, device=graphs.device), "edge_unit": census.edge_unit}
         self._buffers = {name: value.contiguous() for name, value in (common | found).items()}
         self.solution, self._narrowing = solution, None
@@ -215,48 +234,60 @@ class LowRankEmbedding(FittedModule):
     @torch.no_grad()
     def forward(
         self,
-        x: Matrix | Data | None,
+        x: Attributes,
         edge_index: Matrix | None = None,
         edge_weight: Vector | None = None,
         *,
         num_nodes: int | None = None,
+        out: Vector | None = None,
     ) -> Tensor:
         """Embeds the nodes of any graph that has the fitted attributes.
 
         Without attributes, it embeds the fitted nodes and any that have been appended to them.
 
         Args:
-            x: Attributes of shape `[num_nodes, in_channels]`, `None`, or a `Data` object.
+            x: Attributes of shape `[num_nodes, in_channels]`, `None`, or a `Data` object. After a
+                fit on a DataFrame, one that has its columns, in any order.
             edge_index: As in `fit`.
             edge_weight: As in `fit`, and in the same unit.
             num_nodes: As in `fit`.
+            out: A floating-point tensor or NumPy array to write the result to, such as a mapped
+                file.
 
         Returns:
             `[num_nodes, embedding_dim]` on the device of the graph, without gradients. It is
             float64 if `x` is, or without `x` if the weights are, and otherwise float32.
         """
         self._check_fitted()
-        known = 0 if self.in_channels else len(self.get_buffer("rarity"))
-        graph = read_input(x, edge_index, edge_weight, num_nodes, fewest_nodes=known)
-        graph.check_width(self.in_channels, "the model was fitted on")
-        self._check_output_fits(graph.num_nodes, graph.x.dtype, graph.x.device)
-        return self._embed(graph, None)
+        fitted_on, has_attributes = self._fitted_on(), hasattr(self, "is_used")
+        known = 0 if has_attributes else len(self.get_buffer("rarity"))
+        graph = read_input(
+            x, edge_index, edge_weight, num_nodes, fewest_nodes=known, fitted=fitted_on
+        )
+        if fitted_on == "array":
+            graph.check_width(self.in_channels, "the model was fitted on")
+        out = self._output(out, graph.num_nodes, graph.output_dtype, graph.x.device)
+        return self._embed(graph, None, out)
 
-    def _embed(self, graph: InputGraph, prepared: Centered | None) -> Tensor:
+    def _embed(self, graph: InputGraph, prepared: Centered | None, out: Tensor) -> Tensor:
         x, state = graph.x, self._state()
         with torch.autocast(x.device.type, enabled=False):
-            if not self.in_channels:
-                adjacency = graph.adjacency_in(self.edge_unit, x.dtype)
-                form = part_of(state, LinkForm, x.device)
-                return form.embed(adjacency, self.embedding_dim, self.num_hops)
-            if (
-                prepared is None
-                and isinstance(x, SparseMatrix)
-                and len(x.values) < self.in_channels
-            ):
+            if "is_used" not in state:
+                return self._embed_links(graph, out)
+            if prepared is None and isinstance(x, SparseMatrix) and len(x.values) < x.shape[1]:
                 self._narrowing = self._narrowing or Narrowing(state)
                 x, state = self._narrowing.apply(x)
-            return embed_attributes(self, prepared or in_fitted_units(graph, x, state), state)
+                graph = graph.with_attributes(x)
+            return embed_attributes(self, prepared or in_fitted_units(graph, state), state, out)
+
+    def _embed_links(self, graph: InputGraph, out: Tensor) -> Tensor:
+        place = fitted_first(graph.sides, self._buffers.get("sides"), out.device)
+        if place is not None:
+            graph.edges = graph.edges._replace(edge_index=place[graph.edges.edge_index])
+        form = part_of(self._state(), LinkForm, out.device)
+        return form.embed(
+            graph.adjacency_in(self.edge_unit, graph.dtype), self.num_hops, out, place
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._narrowing = None
@@ -269,7 +300,7 @@ class LowRankEmbedding(FittedModule):
     def _upgraded(self, state: dict[str, Any]) -> dict[str, Tensor]:
         weight = state.get("column_weight", torch.zeros(0))
         width = len(weight)
-        added = ColumnUnits.all_words(weight)._asdict()
+        added = ColumnUnits.plain(weight)._asdict()
         added |= {"is_used": added["is_word"], "fitted": torch.tensor(width > 0)}
         matrix = (width, min(width, half_width(self.embedding_dim)))
         shapes = {name: tuple(value.shape) for name, value in added.items()}

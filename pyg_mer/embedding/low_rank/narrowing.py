@@ -7,11 +7,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_mer.embedding.attributes import BLOCK_ENTRIES
+from pyg_mer.embedding.state import part_of
+from pyg_mer.embedding.units import ColumnUnits
 from pyg_mer.kernels import Compressed
 from pyg_mer.sparse import Pattern, SparseMatrix
 
 # The matrices that have a row for each used column.
 PROJECTIONS = ("projection", "smoothed_projection", "profile_basis")
+BY_COLUMN = ("column_weight", "offset", "median", "inverse_scale")
 
 
 class Narrowing:
@@ -20,7 +23,10 @@ class Narrowing:
     def __init__(self, state: Mapping[str, Tensor]) -> None:
         self.state = state
         self.place = state["is_used"].cumsum(0) - 1
-        self.centered = state["offset"].nonzero()[:, 0]  # Their zeros count too.
+        units = part_of(state, ColumnUnits, state["is_used"].device)
+        # These count even where a graph has no entry in them.
+        self.centered = torch.cat([units.is_full.nonzero()[:, 0], units.flagged])
+        self.added = self.place[len(units.column_weight) :]
         self.projected_means = {
             name: _projected(state["mean"], state[name]) for name in PROJECTIONS if name in state
         }
@@ -34,15 +40,16 @@ class Narrowing:
         columns, inverse = torch.cat([named, self.centered]).unique(return_inverse=True)
         is_used, is_word = whole["is_used"][columns], whole["is_word"][columns]
         rows = self.place[columns[is_used]]
-        narrow = {
-            "column_weight": pad(whole["column_weight"][columns], (0, 1)),
-            "offset": pad(whole["offset"][columns], (0, 1)),
-            "is_word": torch.cat([is_word, is_word.any()[None]]),
-            "is_used": pad(is_used, (0, 1), value=True),
-            "mean": pad(torch.zeros_like(rows, dtype=torch.float64), (0, 1), value=1),
+        narrow = {name: pad(whole[name][columns], (0, 1)) for name in BY_COLUMN}
+        mean = torch.zeros_like(rows, dtype=torch.float64)
+        narrow |= {
+            "is_word": torch.cat([is_word, is_word.any()[None] | (len(whole["log_total"]) > 0)]),
+            "is_used": pad(is_used, (0, 1 + len(self.added)), value=True),
+            "mean": pad(pad(mean, (0, 1), value=1), (0, len(self.added))),
+            "flagged": torch.searchsorted(columns, whole["flagged"]),
         }
         for name, mean in self.projected_means.items():
-            narrow[name] = torch.cat([whole[name][rows], mean[None]])
+            narrow[name] = torch.cat([whole[name][rows], mean[None], whole[name][self.added]])
         by_row = Compressed(x.pattern.by_row.ptr, inverse[: len(named)].to(x.device, torch.int32))
         pattern = Pattern((x.shape[0], len(columns) + 1), by_row)
         return SparseMatrix(pattern, x.values), {**whole, **narrow}

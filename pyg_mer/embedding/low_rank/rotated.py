@@ -1,12 +1,13 @@
 """The form as first published: leading singular vectors, which `Z` only rotates."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pyg_mer.embedding.low_rank.centered import Centered
+from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS, Centered
 from pyg_mer.embedding.low_rank.components import OVERSAMPLING, ROUNDS
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
@@ -57,6 +58,8 @@ class RotatedForm(NamedTuple):
             basis.mixed(rotation).formed(), other.mixed(axes @ rotation[: axes.size(1)]).formed()
         )
 
-    def halves(self, part: Centered, hops: int) -> list[Tensor]:
-        smoothed = Smoothed(part, hops).times(self.smoothed_projection)
-        return [normalize(part.times(self.projection)), normalize(smoothed)]
+    def halves(self, part: Centered, hops: int) -> Iterator[list[Tensor]]:
+        """Both halves, for each block of rows."""
+        smoothed = Smoothed(part, hops).times(self.smoothed_projection).split(BLOCK_ROWS)
+        pairs = zip(part.blocks_times(self.projection), smoothed, strict=True)
+        return ([normalize(half) for half in pair] for pair in pairs)

@@ -1,0 +1,115 @@
+"""Reads the columns of pandas, which is imported only once the caller has passed one of them."""
+
+import sys
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# By what `pandas.api.types.infer_dtype` calls a column. Any other is a category.
+_KINDS = {
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "boolean"), "number"),
+    **dict.fromkeys(("datetime64", "datetime", "date", "period"), "date"),
+    **dict.fromkeys(("timedelta64", "timedelta"), "duration"),
+}
+_CONVERTERS = {"number": "to_numeric", "date": "to_datetime", "duration": "to_timedelta"}
+
+
+class Column(NamedTuple):
+    kind: str  # "number", "date", "duration", "category", or "empty" if it has no value
+    values: np.ndarray  # float64 with NaN for unknown: numbers, seconds, or places in `names`
+    names: Sequence[str] = ()
+
+
+def is_pandas(value: object, *kinds: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def kind_of(series: Any) -> str:
+    import pandas
+
+    if series.isna().all():
+        return "empty"
+    known = series.dropna() if series.dtype == object else series
+    return _KINDS.get(pandas.api.types.infer_dtype(known), "category")
+
+
+def read_column(name: str, series: Any, wanted: str | None = None) -> Column:
+    """A column of the table `x`. A fitted model says which kind it wants."""
+    import pandas
+
+    kind = kind_of(series)
+    if kind == "empty":
+        return Column(kind, np.full(len(series), np.nan))
+    if "category" in (wanted, wanted or kind):
+        return _categories(name, series)
+    if wanted not in (None, kind):
+        raise TypeError(
+            f"The column {name!r} of 'x' holds a {kind}, but held a {wanted} in the fit. Pass it "
+            f"as it was then: pandas.{_CONVERTERS[wanted]} reads text."
+        )
+    if kind == "date":
+        dates = series.dt.to_timestamp() if isinstance(series.dtype, pandas.PeriodDtype) else series
+        dates = pandas.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy()
+        return Column(kind, (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    if kind == "duration":
+        return Column(kind, pandas.to_timedelta(series).to_numpy() / np.timedelta64(1, "s"))
+    values = _floats(series)
+    if np.isinf(values).any():
+        raise ValueError(infinity_message(repr(name)))
+    return Column(kind, values)
+
+
+def infinity_message(column: object) -> str:
+    return (
+        f"'x' holds an infinite value in column {column}. Replace it with NaN if it is unknown, "
+        "or else with a large number."
+    )
+
+
+def _floats(series: Any) -> np.ndarray:
+    if series.dtype == object:
+        series = series.where(series.notna(), np.nan)
+    return series.to_numpy(np.float64, na_value=np.nan)
+
+
+def _categories(name: str, series: Any) -> Column:
+    try:
+        codes, values = series.factorize()
+    except TypeError as error:
+        raise TypeError(
+            f"The column {name!r} of 'x' must hold one number, date or name in each row, but holds "
+            f"an {error}. Give each element a column of its own, or drop the column."
+        ) from error
+    # A gap turns a column of integers into floats, which must not rename its categories.
+    names = [str(int(v) if isinstance(v, Real) and float(v).is_integer() else v) for v in values]
+    is_named = np.array([*map(bool, names), False])
+    return Column("category", np.where(is_named[codes], codes, np.nan), names)
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """A Series or DataFrame of numbers in the order of its rows, with NaN for what is missing.
+
+    Names in `y` become their places among the categories, or among the sorted names.
+    """
+    if value.ndim == 2:
+        columns = [as_array(f"{name}[{label!r}]", series) for label, series in value.items()]
+        return np.stack(columns, 1) if columns else np.empty(value.shape)
+    kind = kind_of(value)
+    if isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf":
+        return value.to_numpy()
+    if name == "y" and (kind == "category" or value.dtype == "category"):
+        classes = value if value.dtype == "category" else value.mask(value == "").astype("category")
+        return np.where(classes.isin([""]), -1, classes.cat.codes).astype(np.int64)
+    if kind not in ("number", "empty"):
+        raise TypeError(
+            f"'{name}' must hold real numbers, but holds a {kind} of dtype {value.dtype}. Read "
+            "numbers that are text with pandas.to_numeric, give names a column each with "
+            "pandas.get_dummies, or drop the column."
+        )
+    if name == "mask":  # It marks nodes or lists them, and a gap does neither.
+        marks = value.dropna().astype(object).infer_objects().dtype == bool
+        return _floats(value) == 1 if marks else as_array(name, value.dropna().astype(np.int64))
+    return _floats(value)
