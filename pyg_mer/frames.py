@@ -43,6 +43,8 @@ def read_column(name: str, series: Any, wanted: str | None = None) -> Column:
     kind = kind_of(series)
     if kind == "empty":
         return Column(kind, np.full(len(series), np.nan))
+    if wanted is None and kind == "category" and series.dtype == object:
+        _check_unmixed(name, series.dropna())
     if "category" in (wanted, wanted or kind):
         return _categories(name, series)
     if wanted not in (None, kind):
@@ -60,6 +62,16 @@ def read_column(name: str, series: Any, wanted: str | None = None) -> Column:
     if np.isinf(values).any():
         raise ValueError(infinity_message(repr(name)))
     return Column(kind, values)
+
+
+def _check_unmixed(name: str, known: Any) -> None:
+    """As categories, amounts beside a text such as "n/a" would silently lose their sizes."""
+    if any(issubclass(kind, Real) for kind in set(map(type, known))):
+        raise TypeError(
+            f"The column {name!r} of 'x' holds both numbers and other values. Make the others "
+            "unknown with pandas.to_numeric(column, errors='coerce'), or make all of them "
+            "categories with column.astype('category')."
+        )
 
 
 def infinity_message(column: object) -> str:
@@ -83,10 +95,15 @@ def _categories(name: str, series: Any) -> Column:
             f"The column {name!r} of 'x' must hold one number, date or name in each row, but holds "
             f"an {error}. Give each element a column of its own, or drop the column."
         ) from error
-    # A gap turns a column of integers into floats, which must not rename its categories.
-    names = [str(int(v) if isinstance(v, Real) and float(v).is_integer() else v) for v in values]
+    names = list(map(_name, values))
     is_named = np.array([*map(bool, names), False])
     return Column("category", np.where(is_named[codes], codes, np.nan), names)
+
+
+def _name(value: Any) -> str:
+    """A gap turns a column of integers into floats, which must not rename its categories."""
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if is_whole else value)
 
 
 def as_array(name: str, value: Any) -> np.ndarray:

@@ -68,8 +68,8 @@ def _from_numpy(name: str, array: np.ndarray) -> Tensor:
         )
     if array.dtype.kind not in "biuf":
         raise TypeError(
-            f"'{name}' must hold real numbers, but holds {array.dtype}. If that is a table's array, "
-            "pass the table itself. Convert numbers with "
+            f"'{name}' must hold real numbers, but holds {array.dtype}. In place of a table's "
+            "array, pass the table itself. Convert numbers with "
             f"{name}.astype(float), and names or a mixture with "
             f"pandas.{'Series' if array.ndim == 1 else 'DataFrame'}({name})."
         )

@@ -15,6 +15,7 @@ WITHOUT_DATA = {
     "quickstart.py": 60,
     "fraud.py": 25,  # Of the accounts, 1.5% are frauds.
     "named_nodes.py": 90,
+    "tables.py": 85,
 }
 ON_REAL_DATA = {
     "quickstart.py --dataset Cora": 78,

@@ -12,7 +12,7 @@ from torch_geometric.utils import from_networkx, sort_edge_index
 
 from pyg_mer import SERWConv, SERWTransform
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
-from pyg_mer.inputs import as_tensor, read_edges
+from pyg_mer.inputs import as_dense, as_tensor, read_edges
 from pyg_mer.sparse import read_features
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 
@@ -143,18 +143,51 @@ def advice(name, value):
         (["ash", None, "elm"], r"names with (.*)\.$", [0, -1, 1]),
         ({1: 4}, r"with (.*)\.$", [-1, 4]),
         ({3, 1}, r"with (.*)\.$", [1, 3]),
-        (pandas.DataFrame({"a": [3, 1], "b": ["p", "q"]}), r"with (.*)\.$", [[3, 1, 0], [1, 0, 1]]),
-        (pandas.Series([3, 1]), "numbers with (.*), and", [3, 1]),
-        (pandas.Series(["ash", None, "elm"]), r"names with (.*)\.$", [0, -1, 1]),
-        (np.array(["ash", "elm", "ash"]), r"names with (.*)\.$", [0, 1, 0]),
+        (np.array(["ash", "elm", "ash"]), r"mixture with (.*)\.$", [0, 1, 0]),
         (np.array([3, 1], dtype=object), "numbers with (.*), and", [3, 1]),
-        (np.ma.array([3, 1], mask=[False, True]), r"with (.*\)):", [3, -1]),
+        (np.ma.array([3, 1], mask=[False, True]), r"with (.*\)):", [3, np.nan]),
     ],
 )
 def test_the_advised_conversion_works(y, pattern, expected):
     code = re.search(pattern, advice("y", y))[1]
-    names = globals() | {"y": y, "value": -1, "num_nodes": 2}
-    assert as_tensor("y", eval(code, names)).tolist() == expected
+    names = globals() | {"y": y, "numpy": np, "num_nodes": 2}
+    np.testing.assert_equal(as_tensor("y", eval(code, names)).tolist(), expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (pandas.Series([3, -1, 1], index=[9, 8, 7]), [3, -1, 1]),
+        (pandas.Series([0.5, np.nan]), [0.5, np.nan]),
+        (pandas.Series([3, None], dtype="Int64"), [3, np.nan]),
+        (pandas.Series([3, pandas.NA], dtype=object), [3, np.nan]),
+        (pandas.Series([True, None, False], dtype="boolean"), [1, np.nan, 0]),
+        (pandas.Series([True, None, False]), [1, np.nan, 0]),
+        (pandas.Series(["oak", "", None, "ash"]), [1, -1, -1, 0]),
+        (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, -1, -1, 0]),
+        (pandas.Series(pandas.Categorical(["a", None, "", "z"], ["z", "", "a"])), [2, -1, -1, 0]),
+        (pandas.Series([2007, 2005, None], dtype="category"), [1, 0, -1]),
+        (pandas.DataFrame({"a": [0.5, 1], "b": [True, False]}), [[0.5, 1], [1, 0]]),
+    ],
+)
+def test_labels_may_come_from_pandas(y, expected):
+    before = y.copy()
+    np.testing.assert_equal(as_dense("y", y).tolist(), expected)
+    assert y.equals(before)
+
+
+def test_a_gap_in_a_mask_selects_nothing():
+    marks = as_dense("mask", pandas.Series([True, None, False], dtype="boolean"))
+    assert marks.dtype == torch.bool and marks.tolist() == [True, False, False]
+    index = as_dense("mask", pandas.Series([0, None, 1], dtype="Int64"))
+    assert index.dtype == torch.int64 and index.tolist() == [0, 1]
+
+
+def test_no_advice_scrambles_numbers():
+    table = pandas.DataFrame({"a": [3.5, 1], "b": ["p", "q"]})
+    assert "'b'" in advice("prior", table)
+    for name, value in ("prior", table), ("x", table.to_numpy()), ("y", ["a", ""]):
+        assert "factorize" not in advice(name, value)
 
 
 PAIRS = [("ash", "elm"), ("elm", "oak")]

@@ -54,10 +54,10 @@ def main() -> None:
     get = page.timer("embedding-large", options)
     harness.print_section(
         "Millions of nodes",
-        f"One run of `fit_transform` in a new process, on {options.threads} CPU threads. The graph is "
-        "random, with both directions of each edge listed in no order, and the features are dense "
-        f"float32. `EmbeddingPropagation` runs {EPOCHS} of its 50 epochs, after which its memory "
-        "grows no further. The peak is the resident size of the whole process, with input and output.",
+        f"One run of `fit_transform` in a new process, on {options.threads} CPU threads. The graph "
+        "is random, with both directions of each edge listed in no order, and the features are "
+        f"dense float32. `EmbeddingPropagation` runs {EPOCHS} of its 50 epochs, which all take the "
+        "same memory. The peak is the resident size of the whole process, with input and output.",
         [
             "Model",
             "Nodes",

@@ -6,8 +6,9 @@ from typing import TypeVar, cast
 import torch
 from torch import Tensor
 
+from pyg_mer.graph.insertion import with_runs
 from pyg_mer.kernels import Compressed, empty
-from pyg_mer.limits import check_fits_index, check_fits_memory
+from pyg_mer.limits import check_fits_memory
 from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
 from pyg_mer.sparse.features import sparsified
 
@@ -16,7 +17,7 @@ FEWEST_WORDS = 32
 BYTES_A_SORTED_ENTRY = 32
 LARGEST_SINGLE_FACTOR = 2.0**64
 
-Kind = TypeVar("Kind", Tensor, SparseMatrix)
+Kind = TypeVar("Kind", bound=Features)
 
 
 def is_bag(width: int, nonzeros: float, cells: float) -> bool:
@@ -66,7 +67,8 @@ def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor
 
 
 def in_dtype(x: Kind, dtype: torch.dtype) -> Kind:
-    return x.to(dtype) if isinstance(x, Tensor) else x.with_values(x.values.to(dtype))
+    values = entries(x).to(dtype)
+    return cast(Kind, x.with_values(values) if isinstance(x, SparseMatrix) else values)
 
 
 def wide_enough(x: Kind, factors: Tensor) -> Kind:
@@ -142,19 +144,11 @@ def dense_columns(x: Features, chosen: Tensor) -> Tensor:
 
 def with_columns_appended(x: Features, columns: Tensor) -> Features:
     (rows, count), width = columns.shape, x.shape[1]
-    if count == 0 or isinstance(x, Tensor):
-        return torch.cat([x, columns], 1) if count else x
-    check_fits_index(rows, len(x.values) + columns.numel())
-    old, steps = x.pattern.by_row.ptr, torch.arange(count, dtype=torch.int32, device=x.device)
-    ptr = old + count * torch.arange(rows + 1, dtype=torch.int32, device=x.device)
-    # Each row's new entries follow its old ones, so nothing needs sorting.
-    new = (ptr[1:, None] - count + steps).flatten()
-    source = old.new_ones(len(x.values) + len(new)).index_fill_(0, new.long(), 0)
-    source = source.cumsum_(0).sub_(1)
-    source[new] = len(x.values) + torch.arange(len(new), dtype=torch.int32, device=x.device)
-    parts = (x.pattern.col, (width + steps).repeat(rows)), (x.values, columns.flatten())
-    col, values = (torch.cat(each).index_select(0, source) for each in parts)
-    return SparseMatrix(Pattern((rows, width + count), Compressed(ptr, col)), values)
+    if count == 0:
+        return x
+    if isinstance(x, Tensor):
+        return torch.cat([x, columns], 1)
+    return with_runs(x, x.pattern.col.new_full((rows,), width), columns, width + count)
 
 
 def select_columns(x: Features, kept: Tensor) -> Features:

@@ -12,7 +12,7 @@ from torch_geometric.data.storage import N_KEYS
 
 from pyg_mer import inputs
 from pyg_mer.checks import as_count, check_same_device, conversion
-from pyg_mer.embedding.attributes import as_sparse, column_sums, entries, in_dtype
+from pyg_mer.embedding.attributes import as_sparse, column_sums, entries, in_dtype, row_blocks
 from pyg_mer.embedding.sides import (
     ONE_SET,
     absent_rows,
@@ -115,7 +115,13 @@ class InputGraph:
     @cached_property
     def frequency(self) -> Tensor:
         """The number of entries in each column that are neither 0 nor NaN."""
-        return column_sums(self.x, lambda values: values.sign().abs_().nan_to_num_())
+        x = self.x
+        if self.has_gaps:
+            return column_sums(x, lambda values: values.nan_to_num().sign_().abs_())
+        if isinstance(x, Tensor):  # The blocks are short enough to be counted exactly in float32.
+            counts = (rows.sign().abs_().sum(0) for rows in row_blocks(x))
+            return sum(counts, x.new_zeros(x.size(1), dtype=torch.float64))
+        return column_sums(x, lambda values: values.sign().abs_())
 
     @property
     def gap_counts(self) -> Tensor:

@@ -39,6 +39,8 @@ class Scales(NamedTuple):
     def measure(cls, graphs: Passes[InputGraph], chosen: Tensor, known: Tensor, nodes: int) -> Self:
         """`known` counts the values of each column that are not NaN."""
         places = chosen.nonzero()[:, 0]
+        if len(places) == 0:
+            return cls(*(torch.zeros_like(known) for _ in cls._fields))
         parts, width = graphs.map(lambda graph: dense_columns(graph.x, places)), len(places)
         columns = Columns(parts, nodes, width)
         median = columns.quantile(0.5).nan_to_num_()

@@ -1,6 +1,6 @@
 """Exact quantiles of columns whose rows are spread over the graphs of a fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ class Columns:
     def __init__(self, parts: Passes[Tensor], num_rows: int, width: int) -> None:
         self.parts, self.width = parts, width
         self.held = None
+        self.kept: list[tuple[slice, Tensor]] = []
         if parts.group is None and not (parts.streamed and num_rows * width > SORTED_ENTRIES):
             held = list(parts.items())
             self.held = held[0] if len(held) == 1 else torch.cat(held)
@@ -33,15 +34,27 @@ class Columns:
         """Each column's value of rank `floor(share * (count - 1))`, or NaN if it has none."""
         if self.held is None:
             return self._by_counting(share, ranked)
-        found, step = [], SORTED_ENTRIES // len(self.held) + 1
-        for start in range(0, self.width, step):
-            columns = slice(start, start + step)
-            # Short runs of rows are transposed within the cache.
-            runs = self.held[:, columns].split(TRANSPOSED_ROWS)
-            block = _sorted_rows(ranked(torch.cat([run.T for run in runs], 1), columns))
-            count = block.size(1) - block.isnan().count_nonzero(1)[:, None]
+        found = []
+        for columns, block in self._blocks(self.held):
+            block = _sorted_rows(ranked(block, columns))
+            ends = block.new_full((len(block), 1), torch.inf)
+            count = torch.searchsorted(block.nan_to_num(torch.inf), ends)
             found.append(block.gather(1, _rank(share, count))[:, 0])
         return torch.cat(found).double()
+
+    def _blocks(self, held: Tensor) -> Iterable[tuple[slice, Tensor]]:
+        """Transposed copies of some columns at a time. If one holds them all, it is kept."""
+        step = SORTED_ENTRIES // len(held) + 1
+
+        def block(start: int) -> tuple[slice, Tensor]:
+            # Short runs of rows are transposed within the cache.
+            runs = held[:, start : start + step].split(TRANSPOSED_ROWS)
+            return slice(start, start + step), torch.cat([run.T for run in runs], 1)
+
+        if step < self.width:
+            return map(block, range(0, self.width, step))
+        self.kept = self.kept or [block(0)]
+        return self.kept
 
     def _by_counting(self, share: float, ranked: Ranked) -> Tensor:
         """Radix selection: each pass settles some more leading bits of every column's quantile."""

@@ -92,7 +92,9 @@ def _common_attributes(
     first: InputGraph | None, group: "distributed.ProcessGroup | None"
 ) -> tuple[int | None, torch.dtype]:
     """The width, which is None for a table, and the dtype of the first graph of any rank."""
-    own = first and (first.x.shape[1] if first.table is None else None, first.dtype)
+    own = None
+    if first is not None:
+        own = first.x.shape[1] if first.table is None else None, first.dtype
     kinds = [each for each in gathered(own, group) if each is not None]
     if not kinds:
         raise ValueError("'x' holds no graphs. Pass at least one.")

@@ -53,7 +53,7 @@ class FittedModule(torch.nn.Module):
         dtype: torch.dtype,
         device: torch.device,
     ) -> Tensor:
-        """The caller's `out`, checked, or else a new tensor, which takes memory only once written."""
+        """The caller's `out`, checked, or a new tensor, which takes memory once it is written."""
         shape = (num_nodes, self.embedding_dim)
         if out is None:
             self._check_rows_fit(num_nodes, self.embedding_dim * dtype.itemsize, device)

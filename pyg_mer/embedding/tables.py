@@ -114,8 +114,8 @@ class Schema(NamedTuple):
             kept = theirs >= 0
             parts.append((gaps[near.pattern.row[kept]], start + theirs[kept], near.values[kept]))
             start += len(values) + 1
-        row, col, values = map(torch.cat, zip(*parts, strict=True))
-        return SparseMatrix.from_entries(row, col, values, (size, start)).merged()
+        row, col, shares = map(torch.cat, zip(*parts, strict=True))
+        return SparseMatrix.from_entries(row, col, shares, (size, start)).merged()
 
 
 def _count(column: Column) -> Counter[Any] | None:

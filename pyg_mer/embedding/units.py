@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import (
+    column_sums,
     dense_columns,
     divide_rows,
     entries,
@@ -35,7 +36,9 @@ ATTRIBUTES = ("auto", "words", "measured", "raw")
 MEASURED_SHARE = 0.9
 # What it counts, in standard deviations of a measurement, that its value is missing, that a node
 # has a category, and that the logarithm of the total of its words is larger by 1.
-GAP_WEIGHT, CATEGORY_WEIGHT, TOTAL_WEIGHT = 0.5, 2.0, 1.0
+GAP_WEIGHT, CATEGORY_WEIGHT, TOTAL_WEIGHT = 0.5, 2.0, 0.5
+# Among more words a node than this, their total must not shrink any further.
+MOST_PEERS = 64
 
 
 class Census(NamedTuple):
@@ -52,7 +55,7 @@ class Census(NamedTuple):
         def count(graph: InputGraph) -> Tensor:
             weights = graph.given_adjacency.values
             totals = weights.new_tensor([graph.num_nodes, len(weights)], dtype=torch.float64)
-            volume = sum(part.sum(0, True, dtype=torch.float64) for part in weights.split(2**20))
+            volume = column_sums(weights[:, None])
             return torch.cat([totals, volume, graph.frequency, graph.gap_counts])
 
         sums = graphs.sum(count, 3 + 2 * graphs.width)
@@ -92,10 +95,10 @@ class ColumnUnits(NamedTuple):
     @classmethod
     def plain(cls, column_weight: Tensor, is_word: Tensor | bool = True) -> Self:
         """Units that do nothing but weight the columns and normalise the words."""
-        zeros = [torch.zeros_like(column_weight, dtype=torch.float64) for _ in range(3)]
-        is_word, empty = zeros[0].bool() | is_word, zeros[0].new_zeros(0)
-        added = empty, empty.long(), empty.clone()
-        return cls(column_weight, zeros[0], is_word, is_word.new_zeros(()), *zeros[1:], *added)
+        zeros = torch.zeros_like(column_weight, dtype=torch.float64)
+        is_word, none = zeros.bool() | is_word, zeros.new_zeros(0)
+        first = column_weight, zeros, is_word, is_word.new_zeros(())
+        return cls(*first, zeros.clone(), zeros.clone(), none, none.long(), none.clone())
 
     @classmethod
     def measure(
@@ -107,31 +110,24 @@ class ColumnUnits(NamedTuple):
         if attributes == "raw":
             return units, None
         is_measured = census.is_number & ~is_word
-        weight, offset = (
-            torch.where(is_word, 1.0, CATEGORY_WEIGHT * ~census.is_number).double(),
-            units.offset,
-        )
-        median, inverse_scale, log_total = units.median, units.inverse_scale, units.log_total
-        if (chosen := is_measured & (frequency > 0)).any():
-            median, inverse_scale, offset, spread = Scales.measure(
-                graphs, chosen, census.known, nodes
-            )
-            weight = inverse_power(spread).where(is_measured, weight)
+        scales = Scales.measure(graphs, is_measured & (frequency > 0), census.known, nodes)
+        median, inverse_scale, offset, deviation = scales
         peers = (frequency / census.known.clamp(min=1))[is_word].sum()
         if not is_word.any():
             peers = inverse_scale.count_nonzero()
             peers += 0 if graphs.schema is None else len(graphs.schema.categories)
-        size = max(float(peers), 1) ** (-1 / order)
-        weight = weight.where(is_word, weight * size)
-        if attributes == "auto" and frequency[is_word].any():
+        size, log_total = max(float(peers), 1) ** (-1 / order), units.log_total
+        weight = size * inverse_power(deviation).where(census.is_number, CATEGORY_WEIGHT)
+        if attributes != "auto":
+            weight += is_word
+        elif frequency[is_word].any():
             words = WordUnits.measure(graphs, frequency * is_word)
-            weight, log_total = words.weight.where(is_word, weight), words.log_total
-            inverse_scale = inverse_scale + words.weight
-        elif attributes == "auto":
-            weight *= ~is_word  # No word has a known unit.
+            weight, inverse_scale = weight + words.weight, inverse_scale + words.weight
+            log_total = words.log_total
         flagged = (is_measured & (census.known > 0) & (census.known < nodes)).nonzero()[:, 0]
-        added = size * weight.new_tensor(
-            [TOTAL_WEIGHT] * len(log_total) + [GAP_WEIGHT] * len(flagged)
+        total_size = max(size, MOST_PEERS ** (-1 / order))
+        added = weight.new_tensor(
+            [TOTAL_WEIGHT * total_size] * len(log_total) + [GAP_WEIGHT * size] * len(flagged)
         )
         found = median, inverse_scale, log_total, flagged, added
         return cls(weight, offset, is_word, units.is_damped, *found), words
@@ -161,7 +157,9 @@ class ColumnUnits(NamedTuple):
                 entries(scaled).add_(entries(self._measurements(known, known.dtype)))
             scaled = in_dtype(scaled, graph.dtype)
             if log_totals is not None:
-                added.insert(0, self._total(log_totals, graph))
+                # A logarithm has no unit, so totals that hardly vary are not scaled up.
+                total = compressed(log_totals - self.log_total).nan_to_num_()
+                added.insert(0, total.to(graph.dtype)[:, None])
         else:
             scaled, norms = self._measurements(known, graph.dtype), entries(x).new_zeros(x.shape[0])
         if is_gap is not None:
@@ -183,10 +181,6 @@ class ColumnUnits(NamedTuple):
             words = map_entries(words, lambda values: values.abs().sqrt_().copysign_(values))
         norms = row_norms(words, order)
         return divide_rows(words, norms), norms, log_totals
-
-    def _total(self, log_totals: Tensor, graph: InputGraph) -> Tensor:
-        """A logarithm has no unit, so it is not scaled: totals that hardly vary hardly count."""
-        return compressed(log_totals - self.log_total).nan_to_num_().to(graph.dtype)[:, None]
 
     def _measurements(self, x: Features, dtype: torch.dtype) -> Features:
         weight = self.column_weight * ~self.is_word

@@ -1,5 +1,6 @@
 """The unit of each word, in a bag whose rows may each have been scaled too."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -17,8 +18,8 @@ TOLERANCE = 1e-7  # on the logarithm of a unit, if the dtype allows it
 MAX_PASSES = 10
 LONGEST_STEP = 100
 # Trust in an entry starts to fall where its logarithm is this far from what its row and its word
-# suggest, and is gone at twice that distance. The floor leaves every row and word a level.
-WILD, LEAST_TRUST = 3.0, 1e-4
+# suggest, and falls with this power of that distance.
+WILD, STEEPNESS = 3.0, 6
 ROW_ROUNDS = 2
 # The units are fitted again, at most this often, while trust moves for this share of the entries.
 REFITS, NEGLIGIBLE_SHARE = 3, 1e-3
@@ -32,23 +33,49 @@ class Logarithms:
         x = wide_enough(x, weight)
         self.sizes = x.scaled(cols=weight.to(x.dtype))
         sizes = self.sizes.values.abs_()
-        self.trust = present = x.with_values(sizes.sign())
-        self.logs = (1 - present.values).add_(sizes).log_()
-        self.deviations = self._from_row_means(present)
-        self.is_tame = not (robust and len(sizes) and self.deviations.abs().max() > WILD)
+        least, most = map(float, sizes.aminmax()) if len(sizes) else (1, 1)
+        self.is_binary = least == most == 1  # Then all logarithms are 0, which saves much work.
+        self.trust = self.present = self.sizes if self.is_binary else x.with_values(sizes.sign())
+        self.is_tame = (
+            not robust
+            or most <= least * math.exp(WILD)
+            or max(map(abs, self.deviations.aminmax())) <= WILD
+        )
         for _ in range(0 if self.is_tame else ROW_ROUNDS):
-            trust = self.deviations.abs_().mul_(-1 / WILD).add_(2).clamp_(LEAST_TRUST, 1)
-            self.trust = x.with_values(trust.mul_(present.values))
-            self.deviations = self._from_row_means(present)
+            trust = (
+                self.deviations.abs_().clamp_(min=WILD).div_(WILD).log_().mul_(-STEEPNESS).exp_()
+            )
+            self.trust = x.with_values(trust.mul_(self.present.values))
+            del self.deviations, self.row_logs, self.share
 
-    def _from_row_means(self, present: SparseMatrix) -> Tensor:
-        self.share = inverse_power(self.trust.row_sums())
-        self.row_logs = self.trust.with_values(self.logs * self.trust.values).row_sums()
-        return present.scaled(rows=-self.row_logs * self.share).values.add_(self.logs)
+    @cached_property
+    def logs(self) -> Tensor:
+        return (1 - self.present.values).add_(self.sizes.values).log_()
 
-    def summed(self, values: Tensor) -> Tensor:
-        """For each word, the sum of these values of its entries, weighted by trust."""
-        return column_sums(self.trust.with_values(values * self.trust.values))
+    @cached_property
+    def share(self) -> Tensor:
+        return inverse_power(self.trust.row_sums())
+
+    @cached_property
+    def row_logs(self) -> Tensor:
+        return self._trusted(self.logs).row_sums()
+
+    @cached_property
+    def deviations(self) -> Tensor:
+        """From the mean of each row."""
+        return self.present.scaled(rows=-self.row_logs * self.share).values.add_(self.logs)
+
+    def _trusted(self, values: Tensor) -> SparseMatrix:
+        """For values that are 0 where there is no word."""
+        is_whole = self.trust is self.present
+        return self.trust.with_values(values if is_whole else values * self.trust.values)
+
+    def summed(self, values: "Callable[[Logarithms], Tensor]") -> Tensor:
+        """For each word, the sum of values that are 0 where the logarithm is, weighted by trust."""
+        return self._zeros() if self.is_binary else column_sums(self._trusted(values(self)))
+
+    def _zeros(self) -> Tensor:
+        return self.sizes.values.new_zeros(self.sizes.shape[1], dtype=torch.float64)
 
     def tamed(self, values: Tensor) -> Tensor:
         """The larger a wild entry is, the more it counts like an ordinary one."""
@@ -67,6 +94,8 @@ class Logarithms:
 
     def row_means(self, level: Tensor, less_logs: bool) -> Tensor:
         """For each word, the sum over its rows of their mean of `level`, or of `level - logs`."""
+        if self.is_binary and not level.any():
+            return self._zeros()
         sums = self.trust @ level.to(self.logs.dtype)
         sums = sums - self.row_logs if less_logs else sums
         return self.by_word @ (sums * self.share)
@@ -87,7 +116,10 @@ class WordUnits(NamedTuple):
 
         def summary(part: Logarithms) -> Tensor:
             totals = part.log_totals().double()
-            counts = column_sums(part.trust), part.summed(part.deviations.square())
+            lost = torch.zeros_like(frequency)
+            if not part.is_tame:
+                lost = column_sums(part.trust.with_values(part.present.values - part.trust.values))
+            counts = lost, part.summed(lambda each: each.deviations.square())
             return torch.cat([*counts, torch.stack([totals.nansum(), (~totals.isnan()).sum()])])
 
         parts = logarithms(weight, robust=False)
@@ -95,15 +127,18 @@ class WordUnits(NamedTuple):
             weight = weight * torch.exp(-_levels(parts, trusted))
             before, parts = trusted, logarithms(weight, robust=True)
             sums = parts.sum(summary, 2 * width + 2).split([width, width, 1, 1])
-            trusted, squares, log_totals, rows = sums
+            lost, squares, log_totals, rows = sums
+            trusted = frequency - lost
             if (trusted - before).abs().sum() <= NEGLIGIBLE_SHARE * frequency.sum():
                 break
         return cls(weight, (squares * inverse_power(trusted)).sqrt(), log_totals / rows)
 
 
 def _levels(parts: Passes[Logarithms], trusted: Tensor) -> Tensor:
-    """The start, each word's own mean, takes out its unit exactly. The steps from there take out
-    the scales of the rows.
+    """The level of each word, given the sum of the trust in its entries.
+
+    The start, each word's own mean, takes out its unit exactly. The steps from there take out the
+    scales of the rows.
     """
     share = inverse_power(trusted)
 
@@ -112,7 +147,7 @@ def _levels(parts: Passes[Logarithms], trusted: Tensor) -> Tensor:
             partial(Logarithms.row_means, level=level, less_logs=less_logs), len(share)
         )
 
-    level = parts.sum(lambda part: part.summed(part.logs), len(share)) * share
+    level = parts.sum(lambda part: part.summed(lambda each: each.logs), len(share)) * share
     residual = row_means(level, less_logs=True)
     return level + _solve(lambda each: trusted * each - row_means(each), residual, share, parts)
 

@@ -28,21 +28,48 @@ def prepared(x, idf):
     return normalize(x * (1 + len(x) / (x != 0).sum(0).clamp(min=1).double()).log() if idf else x)
 
 
-def automatic_words(x):
-    """From the least-squares fit `log x_ij = row_i + level_j + residual_ij`."""
-    x = x.cpu().double()
+def _levels(x):
+    """The least-squares fit `log x_ij = row_i + level_j + residual_ij`, as levels and residuals."""
     row, col = x.nonzero().T
     design = torch.cat([torch.eye(len(x))[row], torch.eye(x.size(1))[col]], 1).double()
     logs = x[row, col].abs().log()
     levels = torch.linalg.lstsq(design, logs[:, None], driver="gelsd").solution[:, 0]
-    residual = torch.zeros_like(x).index_put((row, col), logs - design @ levels)
+    return levels[len(x) :], torch.zeros_like(x).index_put((row, col), logs - design @ levels)
+
+
+def automatic_words(x):
+    """For words without wild entries."""
+    x = x.cpu().double()
+    residual = _levels(x)[1]
     spread = (residual.square().sum(0) / (x != 0).sum(0)).sqrt().clamp(max=1)
     return prepared(x.sign() * (residual / 2 + spread).exp(), idf=True)
 
 
-def standardised(x):
+def total_of_words(x):
+    """As a column, in the standard deviations of a measurement. It is 0 without words."""
     x = x.cpu().double()
-    return (x - x.mean(0)) / x.std(0, correction=0)
+    totals = (x.abs() / _levels(x)[0].exp()).sum(1, keepdim=True)
+    logs = totals.log().where(totals > 0, torch.nan)
+    return (logs - logs.nanmean()).asinh().nan_to_num() / 2
+
+
+def standardised(x, fitted=slice(None)):
+    """Compressed about the median, and then standardised. NaN stays."""
+    x = x.cpu().double()
+    x = x - x[fitted].nanquantile(0.5, 0, interpolation="lower")
+    sizes = x[fitted].abs()
+    scale = sizes.where(sizes > 0, torch.nan).nanquantile(0.8, 0, interpolation="lower")
+    x = (x / scale).clamp(-30, 30).asinh()
+    x = x - x[fitted].nanmean(0)
+    return x / x[fitted].square().nanmean(0).sqrt()
+
+
+def filled(x, a):
+    """Ten rounds of the neighbours' mean, from 0."""
+    values = x.nan_to_num()
+    for _ in range(10):
+        values = (normalize(a, p=1) @ values).where(x.isnan(), x)
+    return values
 
 
 def components(f, rank):

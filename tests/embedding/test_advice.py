@@ -43,7 +43,8 @@ CASES = [
     ),
     ("None as 'x'", lambda: fit(EDGES), lambda: fit(None, EDGES)),
     ("None as 'x'", lambda: fit(None, EDGES)(DATA), lambda: fit(None, EDGES)(None, EDGES)),
-    ("Edges come second", lambda: fit(pandas.DataFrame(EDGES.T)), lambda: fit(None, EDGES)),
+    ("None as 'x'", lambda: fit(pandas.DataFrame(EDGES.T)), lambda: fit(None, EDGES)),
+    ("Edges come second", lambda: fit(EDGES.tolist()), lambda: fit(None, EDGES)),
     ("to_homogeneous", lambda: fit(HETERO), lambda: fit(HETERO.to_homogeneous())),
     ("to_homogeneous", lambda: fit([HETERO]), lambda: fit([HETERO.to_homogeneous()])),
     (

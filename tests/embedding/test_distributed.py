@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.testing import assert_close
 
 from pyg_mer import LowRankEmbedding
-from tests.embedding.planted import planted_graph
+from tests.embedding.planted import planted_graph, planted_table
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="names a POSIX loopback interface")
 
@@ -22,6 +22,12 @@ CASES = [
 ]
 
 
+def table_shards(rank):
+    """Three graphs, shared between the ranks and then all on the second."""
+    graphs = [planted_table(90, seed) for seed in range(3)]
+    return [graphs[1:], graphs] if rank else [graphs[:1], []]
+
+
 def fit_shards(rank, folder, graphs):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
     store = f"file://{folder}/store"
@@ -32,6 +38,11 @@ def fit_shards(rank, folder, graphs):
         model.fit(graphs[cut:] if rank else graphs[:cut], process_group=dist.group.WORLD)
         states.append(model.state_dict())
     torch.save(states, folder / f"{rank}.pt")
+    tables = [
+        LowRankEmbedding(16).fit(part, process_group=dist.group.WORLD)
+        for part in table_shards(rank)
+    ]
+    torch.save([model.state_dict() for model in tables], folder / f"tables-{rank}.pt")
     with pytest.raises(ValueError, match=r"\[40, 41\] columns on the ranks"):
         model.fit(planted_graph(20, 40 + rank), process_group=dist.group.WORLD)
     dist.destroy_process_group()
@@ -45,3 +56,6 @@ def test_two_processes_equal_one_on_all_graphs(tmp_path):
     expected = [LowRankEmbedding(d, readout=name).fit(graphs).state_dict() for d, name, _ in CASES]
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, atol=1e-5, rtol=0)
+    union = LowRankEmbedding(16).fit(table_shards(1)[1]).state_dict()
+    for rank in range(2):
+        assert_close(torch.load(tmp_path / f"tables-{rank}.pt"), [union] * 2, atol=1e-3, rtol=0)

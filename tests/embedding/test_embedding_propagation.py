@@ -123,7 +123,8 @@ def test_by_default_words_are_a_set_and_measurements_keep_their_size(device):
     x, edge_index = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)
     model = EmbeddingPropagation(150, 42, 8, readout="own").double().fit(x, edge_index, epochs=2)
     has = (data.x > 0).double()
-    shares = [normalize(has, p=1), oracle.standardised(measured) / has.sum(1).mean()]
+    others = torch.cat([oracle.standardised(measured), oracle.total_of_words(data.x)], 1)
+    shares = [normalize(has, p=1), others / has.sum(1).mean()]
     expected = torch.cat(shares, 1) @ model.words.weight.detach().cpu()
     assert_close(model(x, edge_index)[:, 4:].cpu(), expected)
 
@@ -152,11 +153,12 @@ def test_words_that_no_node_has_are_not_trained(device):
     data = planted_graph().to(device)
     x = torch.stack([data.x * 0, data.x], 2).flatten(1)
     wide, narrow = (EmbeddingPropagation(150, width, 8, seed=0) for width in (80, 40))
-    narrow.words.weight.data.copy_(wide.words.weight[1::2])
-    unused = wide.words.weight[::2].detach().clone()
+    wide.loader(x, data.edge_index), narrow.loader(data)  # Each gains a row for the total.
+    narrow.words.weight.data.copy_(wide.words.weight[[*range(1, 80, 2), 80]])
+    unused = wide.words.weight[:80:2].detach().clone()
     out = wide.fit(x, data.edge_index, epochs=3)(x, data.edge_index)
     assert_close(out, narrow.fit(data, epochs=3)(data))
-    assert torch.equal(wide.words.weight[::2].cpu(), unused)
+    assert torch.equal(wide.words.weight[:80:2].cpu(), unused)
 
 
 def test_workers_draw_new_samples_in_every_pass():
@@ -239,8 +241,9 @@ def test_degenerate_input_gives_finite_output_of_full_width(kind, device):
 def test_a_large_graph_is_split_into_even_batches(monkeypatch):
     monkeypatch.setattr(defaults, "BATCH_ENTRIES", 8 * 60)
     edge_index = planted_graph().edge_index
-    assert EmbeddingPropagation(150, embedding_dim=2).loader(None, edge_index).batch_size == 150
-    assert EmbeddingPropagation(150, embedding_dim=8).loader(None, edge_index).batch_size == 50
+    for width, neighbors, size in (2, 3, 150), (8, 3, 50), (8, None, 150):
+        model = EmbeddingPropagation(150, embedding_dim=width)
+        assert model.loader(None, edge_index, num_neighbors=neighbors).batch_size == size
 
 
 def test_progress_shows_the_loss(capsys):
@@ -290,7 +293,7 @@ def test_bad_input_is_named():
         ({"x": x[:, :4]}, ValueError, "4 columns but 'in_channels' is 5"),
         ({"x": x[:11]}, ValueError, "11 rows"),
         ({"x": None}, ValueError, "'x' is None"),
-        ({"x": x / 0}, ValueError, "NaN or infinite"),
+        ({"x": x / 0}, ValueError, "infinite value in column 0"),
         ({"edge_index": edge_index + 5}, IndexError, "names node"),
         ({"inputs": None}, ValueError, "one entry for each encoder"),
         ({"inputs": {"size": x[:3]}}, ValueError, "3 rows for 12 nodes"),

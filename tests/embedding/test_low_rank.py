@@ -59,10 +59,11 @@ def test_randomised_svd_finds_the_leading_directions(width, dtype, tolerance, de
 def test_rank_is_found_whatever_precision_torch_is_allowed(width, device):
     x = (torch.randn(300, 10) @ torch.randn(10, width)).to(device)
     edge_index = random_graph("directed", 300, 900, device=device)[0]
-    expected = embed(x, edge_index, dim=64)
+    linear = {"dim": 64, "attributes": "raw"}  # Compressing the columns would raise their rank.
+    expected = embed(x, edge_index, **linear)
     with medium_precision():
-        assert embed(x, edge_index, dim=64, nonlinear=False).any(0).sum() == 20
-        assert_close(embed(x, edge_index, dim=64), expected, atol=2e-3, rtol=0)
+        assert embed(x, edge_index, nonlinear=False, **linear).any(0).sum() == 20
+        assert_close(embed(x, edge_index, **linear), expected, atol=2e-3, rtol=0)
 
 
 def test_z_stretches_the_attributes_that_neighbours_share():
@@ -114,7 +115,7 @@ def test_empty_columns_change_nothing_and_are_not_stored(device):
     entries = torch.stack([row, col * 9973])
     hashed = torch.sparse_coo_tensor(entries, data.x[row, col], (150, width))
     model = LowRankEmbedding(8).fit(hashed, data.edge_index)
-    assert model.projection.shape == (40, 4)
+    assert model.projection.shape == (41, 4)  # The last row is for the total.
     assert_close(model(hashed, data.edge_index), embed(data.x, data.edge_index))
 
 
@@ -259,7 +260,7 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="4 columns but the model was fitted on 5"):
         model(x[:, :4], edge_index)
     for call in model, model.fit:
-        with pytest.raises(ValueError, match="NaN or infinite"):
+        with pytest.raises(ValueError, match="infinite value in column 0"):
             call(x / 0, edge_index)
         with pytest.raises(IndexError, match="names node"):
             call(x[:5], edge_index)
@@ -300,12 +301,13 @@ def test_bad_argument_is_named(name, value):
 def test_cora(data_root):
     linear_model = pytest.importorskip("sklearn.linear_model")
     data = Planetoid(data_root / "Planetoid", "Cora")[0]
-    out = embed(normalize(data.x, p=1), data.edge_index, dim=512)
-    assert_close(out, embed(data.x, data.edge_index, dim=512), atol=0.05, rtol=0)
-    classifier = linear_model.LogisticRegression().fit(
-        out[data.train_mask], data.y[data.train_mask]
-    )
-    assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
+    outs = [embed(x, data.edge_index, dim=512) for x in (data.x, normalize(data.x, p=1))]
+    assert_same_geometry(*outs, atol=0.1, rtol=0)
+    for out in outs:
+        classifier = linear_model.LogisticRegression().fit(
+            out[data.train_mask], data.y[data.train_mask]
+        )
+        assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
 
 
 def test_words_that_differ_only_in_their_total_are_pointed_out():

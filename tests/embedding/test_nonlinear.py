@@ -21,11 +21,13 @@ def measured_graph(kind, size, seed):
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "edgeless"])
 def test_seen_and_unseen_graphs_equal_the_dense_formula(kind, device, kernel, monkeypatch):
-    monkeypatch.setattr(nonlinear, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(nonlinear, "CACHED_ROWS", 32)
     seen = measured_graph(kind, 60, 0)
     both = Batch.from_data_list([seen, measured_graph(kind, 15, 1)])
     a = oracle.undirected(both.edge_index, both.edge_weight, 75)
-    expected = oracle.nonlinear_kernel(both.x / seen.x.std(0), a, len(SPARE), fitted=60)
+    expected = oracle.nonlinear_kernel(
+        oracle.standardised(both.x, slice(60)), a, len(SPARE), fitted=60
+    )
     features = LowRankEmbedding(25).fit(seen.to(device))(both.to(device)).cpu()[:, SPARE]
     assert_close(features @ features.T, expected)
 

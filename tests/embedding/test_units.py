@@ -6,6 +6,9 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 
 from pyg_mer import EmbeddingPropagation, LowRankEmbedding
+from pyg_mer.embedding.described import describe
+from pyg_mer.graph.undirected import undirected_adjacency
+from pyg_mer.inputs import read_edges
 from tests.embedding import oracle
 from tests.embedding.planted import planted_graph
 
@@ -75,11 +78,17 @@ def test_a_unit_whose_inverse_overflows_changes_nothing(embed, width):
     assert_close(embed(faint, data.edge_index), embed(x, data.edge_index), atol=1e-3, rtol=0)
 
 
-def test_the_scales_of_all_words_and_rows_together_change_nothing(device):
+def test_the_scales_of_all_words_and_rows_together_change_only_the_total(device):
     data = planted_graph()
     x, edge_index = data.x.double().to(device), data.edge_index.to(device)
     rows, columns = (torch.randn(size).exp().to(device) for size in ((150, 1), 40))
-    assert_alike(low_rank(x * rows * columns, edge_index), low_rank(x, edge_index))
+    graph = undirected_adjacency(read_edges(edge_index, None, 150), x.dtype)
+    scaled, plain = (
+        describe(each, graph, 8).features.to_dense() for each in (x * rows * columns, x)
+    )
+    assert_close(scaled[:, :-1], plain[:, :-1], atol=1e-4, rtol=0)
+    total = oracle.total_of_words(x * rows) / ((x > 0).sum().cpu() / 150) ** 0.5
+    assert_close(scaled[:, -1:].cpu(), total, atol=1e-4, rtol=0)
 
 
 def test_the_unit_of_a_word_that_the_fit_never_saw_changes_nothing():
@@ -139,8 +148,9 @@ def test_a_stream_may_mix_small_and_large_integers(step):
 def test_words_beside_measurements_equal_the_dense_formula(device):
     data, measured = planted_graph(), torch.randn(150, 2).double() * 9 + 2000
     words_a_node = (data.x > 0).sum() / 150
-    data.x[:, 0] *= (3 * torch.randn(150)).exp() * torch.randn(150).sign()  # a heavy-tailed amount
-    parts = oracle.automatic_words(data.x), oracle.standardised(measured) / words_a_node**0.5
+    data.x[:, 0] *= (1.6 * torch.randn(150).sign()).exp() * torch.randn(150).sign()  # an amount
+    others = torch.cat([oracle.standardised(measured), oracle.total_of_words(data.x)], 1)
+    parts = oracle.automatic_words(data.x), others / words_a_node**0.5
     a = oracle.undirected(data.edge_index, None, 150)
     expected = oracle.low_rank_embedding(torch.cat(parts, 1), a, 30, weighted=True)
     graph = torch.cat([data.x, measured], 1).to(device), data.edge_index.to(device)

@@ -1,0 +1,69 @@
+"""A rectangular graph has two sets of nodes."""
+
+import numpy as np
+import pandas
+import pytest
+import scipy.sparse
+import torch
+from torch.testing import assert_close
+from torch_geometric import EdgeIndex
+
+from pyg_mer import EmbeddingPropagation, LowRankEmbedding
+
+GENERATOR = torch.Generator().manual_seed(0)
+ENDS = torch.stack([torch.randint(size, (200,), generator=GENERATOR) for size in (40, 15)])
+JOINED = ENDS + torch.tensor([[0], [40]])
+FORMS = {
+    "EdgeIndex": lambda: EdgeIndex(ENDS, sparse_size=(40, 15)),
+    "SciPy": lambda: scipy.sparse.coo_array((np.ones(200, "f4"), ENDS.numpy()), shape=(40, 15)),
+    "adj_t": lambda: torch.sparse_coo_tensor(ENDS.flip(0), torch.ones(200), (15, 40)),
+}
+
+
+def low_rank(x, graph):
+    return LowRankEmbedding(8).fit(x, graph)(x, graph)
+
+
+def propagation(x, graph):
+    model = EmbeddingPropagation(55, 0 if x is None else x.shape[1], 8, seed=0)
+    return model.fit(x, graph, epochs=2)(x, graph)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("embed", [low_rank, propagation])
+def test_the_targets_follow_the_sources(embed, form):
+    for x in None, torch.randn(55, 3):
+        assert_close(embed(x, FORMS[form]()), embed(x, JOINED), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("side", [slice(40), slice(40, None)])
+@pytest.mark.parametrize("kind", [torch.clone, torch.Tensor.to_sparse, pandas.DataFrame])
+def test_the_side_without_features_is_unknown(kind, side):
+    x = torch.full((55, 3), torch.nan)
+    x[side] = torch.randn(55, 3)[side]
+    found = low_rank(kind(x[side]), FORMS["SciPy"]())
+    assert_close(found, low_rank(x, JOINED), atol=1e-4, rtol=0)
+
+
+def test_fitted_nodes_keep_their_links_when_both_sides_grow():
+    model = LowRankEmbedding(8).fit(None, FORMS["SciPy"]())
+    grown = torch.cat([ENDS, torch.tensor([[40, 3], [2, 15]])], 1)
+    appended = torch.cat([JOINED, torch.tensor([[55, 3], [42, 56]])], 1)
+    expected = LowRankEmbedding(8).fit(None, JOINED)(None, appended)
+    found = model(None, EdgeIndex(grown, sparse_size=(41, 16)))
+    assert_close(found, expected[[*range(40), 55, *range(40, 55), 56]], atol=1e-4, rtol=0)
+
+
+def test_what_does_not_match_the_sides_is_named():
+    graph, grown = FORMS["EdgeIndex"](), EdgeIndex(ENDS, sparse_size=(41, 15))
+    trained = EmbeddingPropagation(55, 0, 8).fit(None, graph, epochs=1)
+    for call, message in [
+        (lambda: low_rank(torch.rand(30, 2), graph), "30 rows but 'edge_index' has 40 sources"),
+        (lambda: EmbeddingPropagation(40).fit(None, graph), "both sides"),
+        (lambda: LowRankEmbedding(8).fit(None, graph)(None, ENDS), "fitted on two sides"),
+        (lambda: trained(None, grown), "41 sources but the model was fitted on 40"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(IndexError, match="names node 14"):
+        low_rank(None, EdgeIndex(ENDS, sparse_size=(40, 14)))
