@@ -20,7 +20,8 @@ def main() -> None:
     page.begin(
         "These graphs did not choose `LowRankEmbedding`'s defaults for attributes, but for one "
         'comparison of `"auto"` with `"words"` on the validation nodes of BlogCatalog, DBLP and '
-        "Actor. Each is embedded once. Neighbours are not alike in Actor and minesweeper, and "
+        "Actor, and the weight of a row's total, which Cora, BlogCatalog and Actor chose. "
+        "Each is embedded once. Neighbours are not alike in Actor and minesweeper, and "
         "minesweeper's majority class is 80%.",
         page.methods(options),
     )

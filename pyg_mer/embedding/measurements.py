@@ -14,7 +14,7 @@ from pyg_mer.sparse import inverse_power
 # A column's scale is this quantile of the distances from its median, among those that are not 0.
 SCALE_SHARE = 0.8
 # Beyond this many scales from the median, all values count alike.
-FARTHEST = 30.0
+FARTHEST = 100.0
 
 
 def compressed(distances: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def standardised(x, fitted=slice(None)):
     x = x - x[fitted].nanquantile(0.5, 0, interpolation="lower")
     sizes = x[fitted].abs()
     scale = sizes.where(sizes > 0, torch.nan).nanquantile(0.8, 0, interpolation="lower")
-    x = (x / scale).clamp(-30, 30).asinh()
+    x = (x / scale).clamp(-100, 100).asinh()
     x = x - x[fitted].nanmean(0)
     return x / x[fitted].square().nanmean(0).sqrt()
 
@@ -111,7 +111,8 @@ def low_rank_embedding(f, a, rank, *, weighted, hops=12):
         s, u = torch.linalg.eigh(c - weight / 2 * root @ root)
         if s[-1] > 0:
             z = root @ (u * s.relu() @ u.T) @ root
-            own = own @ (0.25 * torch.eye(rank) + z @ g.diag() / s[-1])
+            fade = (s[-1] / torch.linalg.svdvals(c)[0] / 0.4).clamp(max=1) ** 2
+            own = own @ (0.25 * torch.eye(rank) + fade * z @ g.diag() / s[-1])
     looped = in_mean_units(a) + torch.eye(len(a))
     gcn = looped / torch.outer(looped.sum(1), looped.sum(1)).sqrt()
     smoothed = normalize(sum(gcn.matrix_power(k) for k in range(1, hops + 1)), p=1) @ own

@@ -301,9 +301,10 @@ def test_bad_argument_is_named(name, value):
 def test_cora(data_root):
     linear_model = pytest.importorskip("sklearn.linear_model")
     data = Planetoid(data_root / "Planetoid", "Cora")[0]
-    outs = [embed(x, data.edge_index, dim=512) for x in (data.x, normalize(data.x, p=1))]
-    assert_same_geometry(*outs, atol=0.1, rtol=0)
-    for out in outs:
+    forms = data.x, normalize(data.x, p=1)
+    words = (embed(x, data.edge_index, dim=512, attributes="words") for x in forms)
+    assert_close(*words, atol=0.05, rtol=0)
+    for out in (embed(x, data.edge_index, dim=512) for x in forms):
         classifier = linear_model.LogisticRegression().fit(
             out[data.train_mask], data.y[data.train_mask]
         )
@@ -337,3 +338,13 @@ def test_fit_transform_equals_a_fit_and_a_call(width, readout):
     model = LowRankEmbedding(16, readout=readout)
     expected = LowRankEmbedding(16, readout=readout).fit(*graph)(*graph)
     torch.testing.assert_close([model.fit_transform(*graph), model(*graph)], [expected] * 2)
+
+
+def test_a_slight_correlation_between_whitened_attributes_changes_little():
+    data = planted_graph()
+    x = data.x.double()[:, :12]
+    white = torch.linalg.svd(x - x.mean(0), full_matrices=False).U
+    expected = embed(white, data.edge_index, dim=24, attributes="raw")
+    mixed = white + 0.01 * white @ torch.randn(12, 12).double()
+    actual = embed(mixed, data.edge_index, dim=24, attributes="raw")
+    assert_same_geometry(actual, expected, atol=0.15, rtol=0)

@@ -224,7 +224,7 @@ def test_a_prior_can_predict_a_class_without_a_label():
     [
         ({"x": torch.rand(13, 4)}, ValueError, "'x' has 13 rows"),
         ({"x": torch.rand(12)}, ValueError, "'x' must have shape"),
-        ({"x": torch.rand(12, 4) / 0}, ValueError, "'x' holds NaN or infinite"),
+        ({"x": torch.rand(12, 4) / 0}, ValueError, "'x' holds an infinite value"),
         ({"x": torch.rand(12, 4, device="meta")}, ValueError, "'x' is on meta"),
         ({"x": torch.rand(12, 4), "prior": torch.eye(12, 3)}, ValueError, "either 'x' or 'prior'"),
         ({"prior": [0.5, 0.5]}, TypeError, "'prior' must be a tensor"),

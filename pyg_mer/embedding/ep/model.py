@@ -21,7 +21,7 @@ from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot, resize
 from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
 from pyg_mer.embedding.ep.label_types import Encoded, Identities, LabelType, Words
 from pyg_mer.embedding.ep.margin_loss import Triplets
-from pyg_mer.embedding.ep.reconstruction import Reconstruction
+from pyg_mer.embedding.ep.reconstruction import Reconstruction, shared_means
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
 from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read_input, stated_nodes
@@ -428,9 +428,11 @@ class EmbeddingPropagation(FittedModule):
             resize(self.words, rows, self.in_channels, self.seed)
 
     def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
-        adjacency = graph.adjacency_in(self.edge_unit, self._precision)
-        first = Reconstruction(labels[0], adjacency)
-        return [first, *map(first.for_labels, labels[1:])]
+        if "means" not in graph.kept:
+            adjacency = graph.adjacency_in(self.edge_unit, self._precision)
+            graph.kept["means"] = shared_means(labels, adjacency)
+            del graph.kept["adjacency"]  # On a large graph, training needs its memory.
+        return list(map(Reconstruction, labels, graph.kept["means"]))
 
     def _sampler(
         self,

@@ -1,6 +1,6 @@
 """Reconstructs one label type from the neighbours."""
 
-from copy import copy
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,34 +9,39 @@ from pyg_mer.embedding.ep.label_types import LabelType
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
-class Reconstruction:
+class Means:
     """`neighbors @ h` is the flat mean over all the labels of each node's neighbours."""
 
-    def __init__(self, labels: LabelType, adjacency: SparseMatrix) -> None:
-        self.labels = labels
-        self.adjacency = adjacency
-        self.totals = adjacency @ labels.counts
-        self.neighbors = adjacency.scaled(inverse_power(self.totals), labels.counts)
-        self._transposed: list[SparseMatrix] = []  # Copies share this list.
-        self.has_labels = labels.counts > 0
-        self.has_neighbors = self.totals > 0
+    def __init__(self, counts: Tensor, adjacency: SparseMatrix) -> None:
+        self.counts = counts
+        self.totals = adjacency @ counts
+        self.neighbors = adjacency.scaled(inverse_power(self.totals), counts)
+        self._adjacency = adjacency
 
-    @property
+    @cached_property
     def transposed(self) -> SparseMatrix:
         """Of `neighbors`. The adjacency matrix is symmetric, so nothing needs sorting."""
-        if not self._transposed:
-            self._transposed.append(
-                self.adjacency.scaled(self.labels.counts, inverse_power(self.totals))
-            )
-        return self._transposed[0]
+        transposed = self._adjacency.scaled(self.counts, inverse_power(self.totals))
+        del self._adjacency
+        return transposed
 
-    def for_labels(self, labels: LabelType) -> "Reconstruction":
-        """Types that give each node equally many labels share their matrices."""
-        if not torch.equal(labels.counts, self.labels.counts):
-            return Reconstruction(labels, self.adjacency)
-        other = copy(self)
-        other.labels = labels
-        return other
+
+def shared_means(labels: list[LabelType], adjacency: SparseMatrix) -> list[Means]:
+    """For each type. Those that give every node one label, as identities do, share theirs."""
+    first = Means(labels[0].counts, adjacency)
+    return [
+        first if torch.equal(each.counts, first.counts) else Means(each.counts, adjacency)
+        for each in labels
+    ]
+
+
+class Reconstruction:
+    def __init__(self, labels: LabelType, means: Means) -> None:
+        self.labels = labels
+        self.means = means
+        self.totals, self.neighbors = means.totals, means.neighbors
+        self.has_labels = labels.counts > 0
+        self.has_neighbors = self.totals > 0
 
     def embed(self, embedder: torch.nn.Module, share: Tensor, include_self: bool) -> Tensor:
         """`h`, moved by each node's share towards `r`. Either stands in if the other is missing."""

@@ -67,7 +67,7 @@ class Sampler:
         self.batch_size = batch_size
         self.num_neighbors = num_neighbors
         self.generator = generator
-        self.pattern = types[0].source.adjacency.pattern
+        self.pattern = types[0].source.neighbors.pattern
         self.num_nodes = self.pattern.shape[0]
 
     def __len__(self) -> int:
@@ -95,7 +95,7 @@ class Sampler:
         anchor, batch = torch.arange(self.num_nodes, device=draws.device), []
         for each, drawn in zip(self.types, draws, strict=True):
             source, pairs = each.source, torch.stack([anchor, each.others(anchor, drawn)])
-            matrices = source.neighbors, source.transposed
+            matrices = source.neighbors, source.means.transposed
             batch.append(
                 Triplets(source.labels, *matrices, pairs, each.weights(anchor), each.margin)
             )

@@ -13,12 +13,15 @@ from pyg_mer.graph.smoothing import LazyWalk
 
 # The weight of a direction that Z ignores, where its strongest direction gets 1 more.
 BASE_WEIGHT = 0.25
+# A Z that keeps less than this share of the strongest agreement stretches less. Among attributes
+# that are nearly uncorrelated, their slight differences in variance decide what it keeps.
+FULL_STRETCH = 0.4
 # In mean lengths. Nothing averages an isolated node, so in a dense graph it would be an outlier.
 MAX_LENGTH = 2.0
 
 
 def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
-    """`0.25 I + Z G / (largest eigenvalue of T)`, or `I` if `T` has no positive eigenvalue."""
+    """`0.25 I + Z G / (largest eigenvalue of T)`, whose last term fades as `T` vanishes."""
     root = solution.gram.sqrt()
     identity = torch.eye(len(root), dtype=root.dtype, device=root.device)
     values, vectors = problem.spectrum(solution)
@@ -26,6 +29,7 @@ def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
         return identity
     # A negative eigenvalue could cancel the base weight and erase its direction.
     t = (vectors * (values.relu() / values[-1])) @ vectors.T
+    t *= min(float(values[-1]) / (FULL_STRETCH * problem.target_norm), 1) ** 2
     return BASE_WEIGHT * identity + t * root / root[:, None]
 
 
