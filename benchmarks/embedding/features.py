@@ -106,8 +106,8 @@ def main() -> None:
 
     page.begin(
         f"Test scores in percent, as means over {options.seeds} splits. The validation nodes of "
-        "Cora, twitch-es and counties, and of the clean components, chose the rule for wild values. "
-        "The weights of gaps and categories were not tuned."
+        "Cora, twitch-es and counties, and of the clean components, chose the rule for wild "
+        "values. The weights of gaps and categories were not tuned."
     )
     for model in "LowRankEmbedding", "EmbeddingPropagation":
         harness.print_section(

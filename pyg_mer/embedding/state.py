@@ -110,10 +110,10 @@ class FittedModule(torch.nn.Module):
             record, device = _read_record(state[RECORD]), self.fitted.device
             # torch would copy what fits before it complains about the rest.
             self._check_loadable(state, record)
+            self._resize_parameters(state)
             self._buffers = {
                 n: torch.empty_like(state[n], device=device) for n in record["buffers"]
             }
-            self._resize_parameters(state)
         super()._load_from_state_dict(state_dict, prefix, *rest)
         if "column_weight" in self._buffers:
             # The steps that an earlier release did not have stay off, so that it keeps its output.

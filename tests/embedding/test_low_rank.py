@@ -305,10 +305,10 @@ def test_cora(data_root):
     words = (embed(x, data.edge_index, dim=512, attributes="words") for x in forms)
     assert_close(*words, atol=0.05, rtol=0)
     for out in (embed(x, data.edge_index, dim=512) for x in forms):
-        classifier = linear_model.LogisticRegression().fit(
-            out[data.train_mask], data.y[data.train_mask]
+        train, test = (
+            (out[m].numpy(), data.y[m].numpy()) for m in (data.train_mask, data.test_mask)
         )
-        assert classifier.score(out[data.test_mask], data.y[data.test_mask]) > 0.81
+        assert linear_model.LogisticRegression().fit(*train).score(*test) > 0.81
 
 
 def test_words_that_differ_only_in_their_total_are_pointed_out():
@@ -345,6 +345,7 @@ def test_a_slight_correlation_between_whitened_attributes_changes_little():
     x = data.x.double()[:, :12]
     white = torch.linalg.svd(x - x.mean(0), full_matrices=False).U
     expected = embed(white, data.edge_index, dim=24, attributes="raw")
-    mixed = white + 0.01 * white @ torch.randn(12, 12).double()
-    actual = embed(mixed, data.edge_index, dim=24, attributes="raw")
-    assert_same_geometry(actual, expected, atol=0.15, rtol=0)
+    change = 0.003 * white @ torch.randn(12, 12).double()
+    for mixed in white + change, white - change:  # One of them leaves a faint Z.
+        actual = embed(mixed, data.edge_index, dim=24, attributes="raw")
+        assert_same_geometry(actual, expected, atol=0.1, rtol=0)

@@ -73,6 +73,7 @@ def test_the_total_of_sparse_amounts_counts_at_any_width(columns):
         * (1 + 19 * y[:, None])
     )
     z = LowRankEmbedding(128).fit_transform(x, torch.randint(1500, (2, 6000)))
+    z, y = z.numpy(), y.numpy()
     assert linear_model.LogisticRegression().fit(z[:800], y[:800]).score(z[800:], y[800:]) > 0.9
 
 

@@ -23,14 +23,22 @@ def glorot(weight: Tensor, generator: torch.Generator) -> None:
 
 @torch.no_grad()
 def resize(table: torch.nn.Embedding, rows: int, kept: int, seed: int | None) -> None:
-    """Keeps the first rows and draws the rest like them. An optimiser keeps its parameter."""
+    """Keeps the first rows and draws the rest like them."""
     weight = table.weight
     bound = (6 / (kept + weight.size(1))) ** 0.5
     added = torch.empty(rows - kept, weight.size(1), device="cpu")
     if rows > kept:
         added.uniform_(-bound, bound, generator=seeded_generator(seed))
-    weight.data, weight.grad = torch.cat([weight[:kept], added.to(weight)]), None
+    overwrite(weight, torch.cat([weight.detach()[:kept], added.to(weight)]))
     table.num_embeddings = rows
+
+
+def overwrite(tensor: Tensor, values: Tensor) -> None:
+    """A parameter may change its shape too, and stays the object that an optimiser holds."""
+    if tensor.shape == values.shape:
+        tensor.detach().copy_(values)
+    else:
+        torch.utils.swap_tensors(tensor, torch.nn.Parameter(values, tensor.requires_grad))
 
 
 class Encoder(torch.nn.Module):

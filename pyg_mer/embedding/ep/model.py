@@ -413,8 +413,8 @@ class EmbeddingPropagation(FittedModule):
             found["table"] = graphs.schema.as_tensor()
         if graph.sides is not None:
             found["sides"] = torch.tensor(graph.sides)
-        self._buffers = {name: value.to(self.fitted.device) for name, value in found.items()}
         self._resize_parameters(found)
+        self._buffers = {name: value.to(self.fitted.device) for name, value in found.items()}
 
     def _varying_shapes(self, buffers: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
         if self.words is None:
@@ -425,7 +425,8 @@ class EmbeddingPropagation(FittedModule):
     def _resize_parameters(self, state: dict[str, Any]) -> None:
         shapes = self._varying_shapes({name: value.shape for name, value in state.items()})
         if self.words is not None and (rows := shapes["words.weight"][0]) != len(self.words.weight):
-            resize(self.words, rows, self.in_channels, self.seed)
+            with trainable():
+                resize(self.words, rows, self.in_channels, self.seed)
 
     def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
         if "means" not in graph.kept:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from tqdm.auto import tqdm
 
-from pyg_mer.embedding.ep.embedders import Encoder
+from pyg_mer.embedding.ep.embedders import Encoder, overwrite
 from pyg_mer.embedding.ep.sampler import Sampler
 
 
@@ -87,7 +87,7 @@ def restored_on_failure(model: torch.nn.Module, device: torch.device) -> Iterato
         model.to(device)
         for name, value in (*model.named_parameters(), *model.named_buffers()):
             if name in saved:
-                value.data = saved[name].to(value.dtype)
+                overwrite(value, saved[name])
         raise
 
 

@@ -29,7 +29,7 @@ def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
         return identity
     # A negative eigenvalue could cancel the base weight and erase its direction.
     t = (vectors * (values.relu() / values[-1])) @ vectors.T
-    t *= min(float(values[-1]) / (FULL_STRETCH * problem.target_norm), 1) ** 2
+    t *= min(float(values[-1]) / (FULL_STRETCH * problem.target_norm), 1) ** 3
     return BASE_WEIGHT * identity + t * root / root[:, None]
 
 
