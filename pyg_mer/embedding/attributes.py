@@ -110,12 +110,12 @@ def column_sums(
     return total
 
 
-def with_full_columns(x: Features, chosen: Tensor) -> Features:
+def with_full_columns(x: Features, chosen: Tensor, *, may_be_dense: bool) -> Features:
     """The same matrix, with the zeros of the chosen columns stored too."""
     if isinstance(x, Tensor):
         return x
     columns = chosen.nonzero()[:, 0].int()
-    if 2 * len(columns) > x.shape[1]:
+    if may_be_dense and 2 * len(columns) > x.shape[1]:
         return as_dense(x)
     if int(chosen.index_select(0, x.pattern.col).count_nonzero()) == x.shape[0] * len(columns):
         return x

@@ -146,7 +146,9 @@ class ColumnUnits(NamedTuple):
 
         With `sets`, only the sign of a word's entry counts.
         """
-        x = with_full_columns(graph.as_sparse if len(self.log_total) else graph.x, self.is_full)
+        is_tamed = len(self.log_total) > 0  # That works on the entries of a sparse matrix.
+        x = graph.as_sparse if is_tamed else graph.x
+        x = with_full_columns(x, self.is_full, may_be_dense=not is_tamed)
         x = wide_enough(x, torch.maximum(self.column_weight, self.inverse_scale))
         is_gap = entries(x).isnan() if graph.has_gaps else None
         known = x if is_gap is None else map_entries(x, torch.nan_to_num)

@@ -32,7 +32,7 @@ class Logarithms:
         """With `robust`, `weight` has taken out the units, so that wild entries stand out."""
         x = wide_enough(x, weight)
         self.sizes = x.scaled(cols=weight.to(x.dtype))
-        sizes = self.sizes.values.abs_()
+        sizes = self.sizes.values.abs_().clamp_(max=torch.finfo(x.dtype).max)
         least, most = map(float, sizes.aminmax()) if len(sizes) else (1, 1)
         self.is_binary = least == most == 1  # Then all logarithms are 0, which saves much work.
         self.trust = self.present = self.sizes if self.is_binary else x.with_values(sizes.sign())

@@ -198,3 +198,21 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
     for share in 0, 0.5, 0.8, 1:
         expected = x.double().nanquantile(share, 0, interpolation="lower")
         assert_close(columns.quantile(share).cpu(), expected, atol=0, rtol=0, equal_nan=True)
+
+
+def test_a_few_words_beside_more_measurements():
+    data = planted_graph()
+    measured = torch.rand(150, 21) * (torch.arange(150) % 15 > 0)[:, None]
+    x = torch.cat([measured, data.x[:, :19] * (torch.rand(150, 19) < 0.05)], 1)
+    model = LowRankEmbedding(8).fit(x, data.edge_index)
+    assert model.is_word.sum() == 19
+    assert model(x, data.edge_index).isfinite().all()
+
+
+@readers
+@pytest.mark.parametrize("width", [5, 40])
+def test_the_largest_float_as_a_placeholder(read, width):
+    data = planted_graph()
+    x = data.x[:, :width] / 100
+    x[3, 2], x[9] = torch.finfo().max, torch.finfo().min
+    assert read(x, data.edge_index).isfinite().all()
