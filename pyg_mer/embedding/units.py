@@ -165,7 +165,12 @@ class ColumnUnits(NamedTuple):
         else:
             scaled, norms = self._measurements(known, graph.dtype), entries(x).new_zeros(x.shape[0])
         if is_gap is not None:
-            fill_gaps(scaled, is_gap, graph.relative_adjacency(graph.dtype))
+            adjacency = graph.relative_adjacency(graph.dtype)
+            fill_gaps(scaled, is_gap, adjacency)
+            if self.is_word.any():  # A node that takes its neighbours' words takes their number.
+                has_gaps = row_norms(map_entries(x, lambda values: values.isnan().float()), 1) > 0
+                was_empty = has_gaps & (norms == 0)
+                fill_gaps(norms[:, None], was_empty[:, None], in_dtype(adjacency, norms.dtype))
         columns = torch.cat(added, 1).mul_(self.added_weight.to(graph.dtype))
         return with_columns_appended(scaled, columns), norms
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import column_sums, wide_enough
+from pyg_mer.embedding.attributes import LARGEST_SINGLE_FACTOR, column_sums, in_dtype, wide_enough
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.linalg.cg import Search
@@ -30,10 +30,12 @@ class Logarithms:
 
     def __init__(self, x: SparseMatrix, weight: Tensor, *, robust: bool) -> None:
         """With `robust`, `weight` has taken out the units, so that wild entries stand out."""
-        x = wide_enough(x, weight)
-        self.sizes = x.scaled(cols=weight.to(x.dtype))
-        sizes = self.sizes.values.abs_().clamp_(max=torch.finfo(x.dtype).max)
-        least, most = map(float, sizes.aminmax()) if len(sizes) else (1, 1)
+        for dtype in wide_enough(x, weight).dtype, torch.float64:
+            self.sizes = in_dtype(x, dtype).scaled(cols=weight.to(dtype))
+            sizes = self.sizes.values.abs_()
+            least, most = map(float, sizes.aminmax()) if len(sizes) else (1, 1)
+            if most <= LARGEST_SINGLE_FACTOR:  # A placeholder may be the largest float32.
+                break
         self.is_binary = least == most == 1  # Then all logarithms are 0, which saves much work.
         self.trust = self.present = self.sizes if self.is_binary else x.with_values(sizes.sign())
         self.is_tame = (
@@ -80,7 +82,7 @@ class Logarithms:
     def tamed(self, values: Tensor) -> Tensor:
         """The larger a wild entry is, the more it counts like an ordinary one."""
         if self.is_tame:
-            return values
+            return values.to(self.sizes.dtype)
         return self.deviations.relu().mul_(self.trust.values - 1).exp_().mul_(values)
 
     def log_totals(self) -> Tensor:

@@ -216,3 +216,10 @@ def test_the_largest_float_as_a_placeholder(read, width):
     x = data.x[:, :width] / 100
     x[3, 2], x[9] = torch.finfo().max, torch.finfo().min
     assert read(x, data.edge_index).isfinite().all()
+
+
+def test_embedding_propagation_passes_words_along_a_chain_of_nodes_without_any():
+    data = planted_graph()
+    chain = torch.tensor([[0, 150, 151], [150, 151, 152]])
+    x = torch.cat([data.x, torch.full((3, 40), torch.nan)])
+    assert propagation(x, torch.cat([data.edge_index, chain], 1))[152].any()
