@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -23,8 +24,13 @@ class Column(NamedTuple):
 
 
 def is_pandas(value: object, *kinds: str) -> bool:
+    return _is_pandas_class(type(value), kinds)  # type: ignore[arg-type]
+
+
+@cache  # Every graph of a stream asks several times in each pass.
+def _is_pandas_class(given: type, kinds: tuple[str, ...]) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
+    return pandas is not None and issubclass(given, tuple(getattr(pandas, kind) for kind in kinds))
 
 
 def kind_of(series: Any) -> str:

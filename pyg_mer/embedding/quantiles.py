@@ -38,7 +38,8 @@ class Columns:
         for columns, block in self._blocks(self.held):
             block = _sorted_rows(ranked(block, columns))
             ends = block.new_full((len(block), 1), torch.inf)
-            count = torch.searchsorted(block.nan_to_num(torch.inf), ends)
+            has_gaps = block[:, -1].isnan().any()
+            count = torch.searchsorted(block.nan_to_num(torch.inf) if has_gaps else block, ends)
             found.append(block.gather(1, _rank(share, count))[:, 0])
         return torch.cat(found).double()
 

@@ -7,12 +7,14 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import Linear
 
+from pyg_mer.embedding.attributes import new_rows
 from pyg_mer.embedding.seeds import draw_seed, seeded_generator
 
 
 def empty_table(rows: int, width: int, sparse: bool = False) -> torch.nn.Embedding:
     """Unlike torch's own constructor, this draws nothing from the global generator."""
-    return torch.nn.Embedding.from_pretrained(torch.empty(rows, width), False, sparse=sparse)
+    weight = new_rows((rows, width), torch.get_default_dtype(), torch.get_default_device())
+    return torch.nn.Embedding.from_pretrained(weight, False, sparse=sparse)
 
 
 @torch.no_grad()
@@ -29,7 +31,9 @@ def resize(table: torch.nn.Embedding, rows: int, kept: int, seed: int | None) ->
     added = torch.empty(rows - kept, weight.size(1), device="cpu")
     if rows > kept:
         added.uniform_(-bound, bound, generator=seeded_generator(seed))
-    overwrite(weight, torch.cat([weight.detach()[:kept], added.to(weight)]))
+    values = new_rows((rows, weight.size(1)), weight.dtype, weight.device)
+    values[:kept], values[kept:] = weight.detach()[:kept], added.to(weight)
+    overwrite(weight, values)
     table.num_embeddings = rows
 
 
