@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pyg_mer.graph.insertion import with_runs
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
@@ -23,12 +24,10 @@ class LazyWalk:
     """`P_hat = (D + I)^-1 (A + I)`."""
 
     def __init__(self, adjacency: SparseMatrix) -> None:
-        pattern, degree = adjacency.pattern, adjacency.row_sums() + 1
-        nodes = torch.arange(len(degree), dtype=torch.int32, device=degree.device)
-        row, col = torch.cat([pattern.row, nodes]), torch.cat([pattern.col, nodes])
-        values = torch.cat([adjacency.values, torch.ones_like(degree)])
-        self.step = random_walk(SparseMatrix.from_entries(row, col, values, adjacency.shape))
-        self.degree = degree[:, None]
+        self.degree = adjacency.row_sums()[:, None] + 1
+        nodes = torch.arange(len(self.degree), dtype=torch.int32, device=adjacency.device)
+        looped = with_runs(adjacency, nodes, torch.ones_like(self.degree), len(nodes))
+        self.step = looped.scaled(rows=self.degree[:, 0].reciprocal())
 
     def power(self, signal: Tensor, hops: int) -> Tensor:
         """`P_hat^hops @ signal`."""
@@ -44,4 +43,6 @@ class LazyWalk:
         # S^k is D^1/2 P_hat^k D^-1/2, and the factor on the left cancels in a mean.
         first = self.step.scaled(cols=self.degree[:, 0].rsqrt())
         total_weight = sum_of_steps(self.step, first.row_sums()[:, None], hops)
-        return sum_of_steps(self.step, first @ signal, hops).div_(total_weight)
+        signal = first @ signal
+        del first
+        return sum_of_steps(self.step, signal, hops).div_(total_weight)
