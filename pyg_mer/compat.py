@@ -25,6 +25,8 @@ assume = torch._check
 tensor_without_memory: Any = Tensor._make_wrapper_subclass
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 map_instances = tree_map_only
+# Older releases of torch.compile crash on the layers of `pyg_mer.nn`, but not on PyG's code.
+COMPILES_LAYERS = torch.__version__ >= "2.11"
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
 

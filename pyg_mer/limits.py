@@ -46,7 +46,7 @@ def check_fits_memory(size: int, device: torch.device | None, cause: str, way_ou
 
 def read_layer_sizes(in_channels: Any, out_channels: int, heads: int) -> tuple[Any, int, int]:
     """The three as integers of Python. `in_channels` may be a pair, and -1 for a lazy width."""
-    is_pair = isinstance(in_channels, tuple | list)
+    is_pair = isinstance(in_channels, (tuple, list))
     widths = [as_count("in_channels", n, -1) for n in (in_channels if is_pair else [in_channels])]
     in_channels = tuple(widths) if is_pair else widths[0]
     out_channels, heads = (

@@ -72,7 +72,9 @@ def test_onnx(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, path = CASES[name]().eval(), tmp_path / "model.onnx"
     recorded, other = recorded_and_other(model)
-    torch.onnx.export(model, recorded, path, dynamic_shapes=dynamic_shapes(recorded), verbose=False)
+    torch.onnx.export(
+        model, recorded, path, dynamic_shapes=dynamic_shapes, dynamo=True(recorded), verbose=False
+    )
     session = onnxruntime.InferenceSession(path)
     feed = {port.name: each.numpy() for port, each in zip(session.get_inputs(), other, strict=True)}
     assert_close(torch.from_numpy(session.run(None, feed)[0]), model(*other))

@@ -63,7 +63,7 @@ def _csr(rows: Compressed, values: Tensor, columns: int) -> Tensor:
     _silence_beta_notice()
     size = rows.size, columns
     return torch.sparse_csr_tensor(
-        *rows[:2], values, size, device=values.device, check_invariants=False
+        rows.ptr, rows.other, values, size, device=values.device, check_invariants=False
     )
 
 

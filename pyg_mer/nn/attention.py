@@ -74,7 +74,7 @@ class Attention(FusedLayer):
 
     def _attends(self, x: Any, edge_index: Any, edge_attr: Any, lenient: bool = False) -> bool:
         """Unless `lenient`, targets must have features, and edge features need their linear map."""
-        first, second = x if isinstance(x, tuple | list) else (x, x)
+        first, second = x if isinstance(x, (tuple, list)) else (x, x)
         if not self._takes(first, edge_index) or (second is None and not lenient):
             return False
         # Against the default flow, PyG mixes up two sets of nodes that differ in size.
@@ -160,7 +160,7 @@ class Attention(FusedLayer):
         at_once = not listed and has_one_kernel(sent, self.heads)
         p, averages = self.dropout * self.training, not self.concat and self.heads > 1
 
-        def step_by_step(pattern: Pattern, terms: Terms, add: Tensor | None) -> tuple[Tensor, Any]:
+        def step_by_step(pattern: Pattern, terms: Terms, add: Any) -> tuple[Tensor, Any]:
             scores = terms.scores(pattern, self.heads)
             values = shown = SparseMatrix(pattern, scores).softmax().values
             if listed:  # The output depends on the tensor that the caller sees.

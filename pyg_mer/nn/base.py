@@ -104,6 +104,8 @@ class FusedLayer(compat.Rerouted):
         """Whether a call of one of PyG's layers on these features runs on the kernels."""
         if compat.is_exporting() or compat.is_transformed() or self._obstacle() is not None:
             return False
+        if compat.is_compiling() and not compat.COMPILES_LAYERS:
+            return False
         if not (isinstance(x, Tensor) or inputs.is_matrix(x)):
             return False
         like = x if isinstance(x, Tensor) else x.storage.col()
@@ -124,7 +126,7 @@ class FusedLayer(compat.Rerouted):
 
     def _read_sides(self, x: Any, graph: Any, size: Any = None, flipped: bool = False) -> Sides:
         """`x` is one set of features, or like `size` a pair: sources first, unless `flipped`."""
-        source, target = x if isinstance(x, tuple | list) else (x, x)
+        source, target = x if isinstance(x, (tuple, list)) else (x, x)
         if flipped:
             source, target, size = target, source, None if size is None else size[::-1]
         same = target is source

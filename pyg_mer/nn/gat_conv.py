@@ -121,7 +121,7 @@ class GATConv(Attention, torch_geometric.nn.GATConv):
         return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
 
     def _fused(self, x: Any, edge_index: Any, edge_attr: Any, size: Any, with_weights: Any) -> Any:
-        if isinstance(edge_index, EdgeIndex) and isinstance(x, tuple | list) and size is None:
+        if isinstance(edge_index, EdgeIndex) and isinstance(x, (tuple, list)) and size is None:
             sources = x[0].size(0)
             known = (edge_index.num_cols or sources) if x[1] is None else x[1].size(0)
             size = sources, max(known, sources) if self.add_self_loops and x[1] is None else known

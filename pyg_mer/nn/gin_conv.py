@@ -14,6 +14,7 @@ from pyg_mer.nn.base import FusedLayer
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.linear import project
 from pyg_mer.nn.message_sum import MessageSum
+from pyg_mer.sparse.features import densified
 from pyg_mer.sparse.operators import Axes, Gradients, Operator
 from pyg_mer.stored_matrix import StoredMatrix
 
@@ -26,8 +27,8 @@ class GINConv(MessageSum, pyg.GINConv):
         with self._running():
             if found := self._is_usual(pair) and self._aggregator(pair, edge_index, None, size):
                 aggregate, (source, target, _) = found
-                own = None if target is None else (1 + self.eps) * target.to_dense()
-                out = aggregate(source.to_dense(), own)
+                own = None if target is None else (1 + self.eps) * densified(target)
+                out = aggregate(densified(source), own)
         return self.nn(out) if found else super().forward(x, edge_index, size)
 
 
@@ -67,7 +68,7 @@ class GINEConv(FusedLayer, pyg.GINEConv):
         added = edge_attr if self.lin is None else project(self.lin, edge_attr, self._cache)
         dtype = torch.promote_types(x[0].dtype, added.dtype)
         wide = torch.promote_types(dtype, torch.float32)
-        source, added = sides.source.to_dense().to(wide), added.to(wide)
+        source, added = densified(sides.source).to(wide), added.to(wide)
         out = _rectified_sums(pattern, source, added, pattern.by_row.order)
         if type(self.aggr_module) is pyg.MeanAggregation:
             out = out / pattern.by_row.ptr.diff().clamp(min=1)[:, None]

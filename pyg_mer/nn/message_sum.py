@@ -1,6 +1,7 @@
 """One rule for every layer whose message is `x_j`, or an edge's weight times `x_j`."""
 
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 import torch_geometric.nn as pyg
@@ -23,7 +24,8 @@ REDUCTIONS = {
 }  # fmt: skip
 
 
-class Aggregator(NamedTuple):
+@dataclass
+class Aggregator:
     """A layer's aggregation on one graph. The matrix of a mean is divided by the degrees."""
 
     matrix: SparseMatrix
@@ -66,7 +68,7 @@ class MessageSum(FusedLayer):
         return super().propagate(edge_index, size, **arguments) if out is None else out
 
     def _aggregate(self, edge_index: Any, size: Any, x: Any, weight: Any) -> Tensor | None:
-        source = x[0] if isinstance(x, tuple | list) else x
+        source = x[0] if isinstance(x, (tuple, list)) else x
         source = source.dense() if isinstance(source, Deferred) else source
         if not (
             isinstance(source, Tensor)
@@ -94,7 +96,7 @@ class MessageSum(FusedLayer):
         dtype: torch.dtype | None = None,
     ) -> tuple[Aggregator, Sides] | None:
         """The aggregation and the features, or None if the call is left to PyG."""
-        is_pair, usual = isinstance(x, tuple | list), self.flow == "source_to_target"
+        is_pair, usual = isinstance(x, (tuple, list)), self.flow == "source_to_target"
         # Against the default flow, which side of a pair sends depends on PyG's state.
         if is_pair and not usual and x[0] is not x[1]:
             return None
@@ -124,7 +126,7 @@ class MessageSum(FusedLayer):
             weight = values if self.weighted or not isinstance(edge_index, SparseTensor) else None
         dtype = precision(dtype or sides.source.dtype)
 
-        def build(weight: Tensor | None = None) -> Aggregator:
+        def build(weight: Any = None) -> Aggregator:
             if weight is None:
                 values = torch.ones_like(graph.pattern.col, dtype=dtype)
             else:
@@ -142,7 +144,7 @@ class MessageSum(FusedLayer):
 
     def _is_usual(self, x: Any) -> bool:
         """Whether a layer's own formula serves `x`. If not, PyG's `forward` calls `propagate`."""
-        for each in x if isinstance(x, tuple | list) else [x]:
+        for each in x if isinstance(x, (tuple, list)) else [x]:
             if each is not None and not (
                 isinstance(each, Tensor)
                 and each.dim() == 2

@@ -15,7 +15,7 @@ from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.linear import is_plain_linear, multiply, project
 from pyg_mer.nn.message_sum import MessageSum, has_dtype
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power
-from pyg_mer.sparse.features import without_zeros
+from pyg_mer.sparse.features import densified, without_zeros
 from pyg_mer.stored_matrix import StoredMatrix
 
 
@@ -42,7 +42,7 @@ class Normalised(MessageSum):
             found = gcn_norm(edge_index, weight, x.size(0), improved, loops, self.flow, x.dtype)
             return found if isinstance(found, tuple) else (found, None)
 
-        def read(edge_index: Adjacency, weight: Tensor | None) -> Any:
+        def read(edge_index: Adjacency, weight: Any) -> Any:
             found = self._aggregator(x, edge_index, weight, None)
             return None if found is None else (found[0].matrix, found[1].source)
 
@@ -103,7 +103,7 @@ class LGConv(Normalised, pyg.LGConv):
     ) -> Tensor:
         with self._running():
             if found := self._normalised(x, edge_index, edge_weight, loops=False):
-                return found[0].multiply(found[1].to_dense())
+                return found[0].multiply(densified(found[1]))
         return super().forward(x, edge_index, edge_weight)
 
 
@@ -117,7 +117,7 @@ class APPNP(Normalised, pyg.APPNP):
             if (self.fast_dropout or not drops) and (
                 found := self._normalised(x, edge_index, edge_weight, self.add_self_loops)
             ):
-                matrix, out = found[0].times(1 - self.alpha), found[1].to_dense()
+                matrix, out = found[0].times(1 - self.alpha), densified(found[1])
                 restart = self.alpha * out
                 for _ in range(self.K):
                     # As in PyG, an edge that one step drops stays dropped in the later ones.
@@ -133,7 +133,7 @@ class GCN2Conv(Normalised, pyg.GCN2Conv):
     ) -> Tensor:
         with self._running():
             if found := self._normalised(x, edge_index, edge_weight, self.add_self_loops):
-                matrix, x = found[0].times(1 - self.alpha), found[1].to_dense()
+                matrix, x = found[0].times(1 - self.alpha), densified(found[1])
                 initial = self.alpha * (
                     x_0 if len(x_0) == matrix.shape[0] else x_0[: matrix.shape[0]]
                 )
@@ -168,7 +168,7 @@ class Polynomial(Normalised):
                 if is_plain_linear(self.lin, features) and self.out_channels <= x.size(1):
                     out = self._of(matrix, multiply(features, self.lin.weight, None, self._cache))
                     return out if self.lin.bias is None else out + self.lin.bias
-                return project(self.lin, self._of(matrix, features.to_dense()), self._cache)
+                return project(self.lin, self._of(matrix, densified(features)), self._cache)
         return super().forward(x, edge_index, edge_weight)
 
     def _of(self, matrix: SparseMatrix, x: Tensor) -> Tensor:

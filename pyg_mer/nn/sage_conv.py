@@ -11,7 +11,7 @@ from pyg_mer.inputs import Adjacency
 from pyg_mer.nn.linear import is_plain_linear, multiply, project
 from pyg_mer.nn.message_sum import Aggregator, MessageSum, has_dtype
 from pyg_mer.sparse import Features
-from pyg_mer.sparse.features import without_zeros
+from pyg_mer.sparse.features import densified, without_zeros
 
 
 class RootAndNeighbours(MessageSum):
@@ -31,7 +31,7 @@ class RootAndNeighbours(MessageSum):
             own = project(of_root, target, cache, own)
         if map_first:
             return aggregate(multiply(source, of_neighbours.weight, None, cache), own)
-        gathered = aggregate(source.to_dense())
+        gathered = aggregate(densified(source))
         if plain:
             return multiply(gathered, of_neighbours.weight, own, cache)
         return project(of_neighbours, gathered, cache, own)

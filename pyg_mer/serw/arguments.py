@@ -27,7 +27,7 @@ def read_node_sets(
     elif num_nodes is None:
         shape = inputs.matrix_shape(edge_index)
         num_nodes = None if shape[0] == shape[1] else shape[::-1]
-    if not isinstance(num_nodes, tuple | list):
+    if not isinstance(num_nodes, (tuple, list)):
         size = inputs.count_nodes(edge_index, num_nodes)
         return NodeSets((size, size), bipartite=False)
     if len(num_nodes) != 2:

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_mer import devices, inputs
 from pyg_mer.compat import is_compiling, is_exporting, is_leaving_torch, needs_gradient, trainable
 from pyg_mer.inputs import Adjacency
-from pyg_mer.kernels import use_kernel
+from pyg_mer.kernels import Compressed, use_kernel
 from pyg_mer.kernels.primitive import choice
 from pyg_mer.limits import FITS_ANYWHERE, check_fits_memory
 from pyg_mer.nn.edges import Loops
@@ -121,7 +121,9 @@ def _given(
             inputs.plain_index(edge_index), pattern.by_row.ptr, edge_serw.detach(), walks.variant,
             walks.flow, cache.handle,
         )  # fmt: skip
-        pattern = Pattern(pattern.shape, pattern.by_row._replace(ptr=ptr), pattern.by_col)
+        pattern = Pattern(
+            pattern.shape, Compressed(ptr, pattern.col, pattern.by_row.order), pattern.by_col
+        )
 
     def sort(edge_serw: Tensor) -> SparseMatrix:
         first = edge_serw if edge_serw.size(1) == heads else edge_serw[:, :heads]

@@ -66,6 +66,11 @@ def _feature_values(stored: StoredMatrix) -> Tensor:
     return stored.values
 
 
+def densified(x: Features) -> Tensor:
+    # Compiled by some releases of torch, `to_dense` of a dense tensor would pass no gradient.
+    return x if isinstance(x, Tensor) else x.to_dense()
+
+
 def sparsified(
     x: Features, density: float = SPARSE_DENSITY, cache: ContentCache | None = None
 ) -> Features:

@@ -114,7 +114,9 @@ class Operator:
             if isinstance(each, Tensor):
                 traced, learns = traced or not is_plain(each), learns or each.requires_grad
         if traced:
-            return self.registered(*axes.by_row[:2], *axes.by_col, choice.kernel, *arguments)
+            return self.registered(
+                axes.by_row.ptr, axes.by_row.other, *axes.by_col, choice.kernel, *arguments
+            )
         recorded = learns and torch.is_grad_enabled()
         return (self.recorded if recorded else self.forward)(axes, *arguments)
 

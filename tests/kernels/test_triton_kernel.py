@@ -9,7 +9,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
-from pyg_mer import GATConv, PreparedGraph, SERWConv, accelerate, nn, use_kernel
+from pyg_mer import GATConv, PreparedGraph, SERWConv, accelerate, compat, nn, use_kernel
 from pyg_mer.kernels import attention, extremes, product, rectified
 from tests.graphs import random_graph
 from tests.nn.table import Case
@@ -140,6 +140,8 @@ def test_the_layers_use_it_eagerly_and_compiled(kind, compiled, request):
         out = layer(x, graph)
         return out, torch.autograd.grad(out.square().sum(), conv.lin.weight)
 
+    if compiled and kind is GATConv and not compat.COMPILES_LAYERS:
+        pytest.skip("needs torch 2.11")
     expected = step(conv)
     request.getfixturevalue("only_triton")
     conv.kernel = "triton"

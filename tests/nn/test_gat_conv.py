@@ -14,6 +14,7 @@ from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import coalesce
 
 from pyg_mer import GATConv, accelerate
+from pyg_mer.compat import COMPILES_LAYERS
 from tests.allocations import Largest
 from tests.graphs import KINDS, random_graph
 
@@ -217,6 +218,9 @@ def test_autocast_and_half_precision(dtype, device):
 def test_compile(backend, fullgraph, device):
     torch.compiler.reset()
     ours, theirs = twins(4, 2, heads=3, edge_dim=3, device=device)
+    fullgraph &= (
+        COMPILES_LAYERS  # Before, it is PyG's code, whose removal of loops breaks the graph.
+    )
     compiled = torch.compile(ours, backend=backend, fullgraph=fullgraph, dynamic=True)
     for nodes in (12, 15):
         index = random_graph("loops", nodes, seed=nodes, device=device)[0]

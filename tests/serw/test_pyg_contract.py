@@ -240,7 +240,8 @@ class TestCompile:
         looped, edge_serw = serw_norm(index, heads=3)
         graph = (EdgeIndex(looped), None, edge_serw)
         graph = (PreparedGraph(index, heads=3),) if form == "prepared" else graph
-        compiled = torch.compile(conv, fullgraph=True, backend="aot_eager")
+        whole = form == "prepared" or torch.__version__ >= "2.9"  # 2.8 cannot trace an `EdgeIndex`.
+        compiled = torch.compile(conv, fullgraph=whole, backend="aot_eager")
         assert not torch.allclose(compiled(x, *graph), compiled(x, *graph))
         conv.eval()
         assert_close(compiled(x, *graph), conv(x, index))
