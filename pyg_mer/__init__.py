@@ -12,6 +12,8 @@ from pyg_mer.propagation import (
     KNNAffinity,
     LaplacianLabelPropagation,
     PropagationResult,
+    ValuePropagation,
+    ValueResult,
     knn_affinity,
 )
 from pyg_mer.serw import (
@@ -44,6 +46,8 @@ __all__ = [
     "SERWConv",
     "SERWTransform",
     "SamplingCorrection",
+    "ValuePropagation",
+    "ValueResult",
     "accelerate",
     "consistency_loss",
     "entropy_rate",

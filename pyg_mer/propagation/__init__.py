@@ -4,7 +4,8 @@ from pyg_mer.graph.knn import knn_affinity
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation, ImbalancedResult
 from pyg_mer.propagation.laplacian import LaplacianLabelPropagation
 from pyg_mer.propagation.result import PropagationResult
-from pyg_mer.propagation.transform import KNNAffinity
+from pyg_mer.graph.transform import KNNAffinity
+from pyg_mer.propagation.values import ValuePropagation, ValueResult
 
 __all__ = [
     "ImbalancedLabelPropagation",
@@ -12,5 +13,7 @@ __all__ = [
     "KNNAffinity",
     "LaplacianLabelPropagation",
     "PropagationResult",
+    "ValuePropagation",
+    "ValueResult",
     "knn_affinity",
 ]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -11,11 +11,9 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import as_count, check_is_tensor, check_positive
-from pyg_mer.propagation.result import PropagationResult
-from pyg_mer.propagation.solver import Stopping
+from pyg_mer.propagation.solver import Convergence, Stopping
 
 Array: TypeAlias = Tensor | np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
-Result = TypeVar("Result", bound=PropagationResult)
 
 
 class Propagation(torch.nn.Module):
@@ -35,7 +33,7 @@ class Propagation(torch.nn.Module):
     def _stopping(self) -> Stopping:
         return Stopping(self.tol, self.max_iter)
 
-    def _checked(self, result: Result) -> Result:
+    def _check(self, result: Convergence) -> None:
         if not result.converged:
             warnings.warn(
                 f"Label propagation did not converge: the residual is {result.residual:.1e} after "
@@ -44,7 +42,13 @@ class Propagation(torch.nn.Module):
                 self.convergence_warning,
                 stacklevel=3,
             )
-        return result
+
+
+def check_auto_or_positive(name: str, value: object, or_zero: bool = False) -> None:
+    if not isinstance(value, str):
+        check_positive(name, value, or_zero=or_zero)
+    elif value != "auto":
+        raise ValueError(f"'{name}' must be 'auto' or a number, but is {value!r}.")
 
 
 @contextmanager

@@ -58,6 +58,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         tol: The relative residual at which the solver stops.
         max_iter: The most solver steps. Stopping there gives a `ConvergenceWarning`.
         device: The torch device to compute on.
+        progress: Whether to show a progress bar. By default it appears after two seconds.
 
     Attributes:
         classes_: The labels seen in `fit`.
@@ -67,6 +68,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         gamma_: The `gamma` given, or `None` if it is automatic or `balanced` is set.
         ranking_: `ImbalancedResult.ranking` for the samples of `fit`, `[samples, classes]`.
         n_iter_: The number of solver steps.
+        estimated_accuracy_: The cross-validated accuracy on the labels, or `None` for a fixed `gamma`.
 
     Example:
         >>> X = [[0.0], [0.1], [0.3], [5.0], [5.1], [5.3]]
@@ -89,6 +91,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         tol: float = 1e-6,
         max_iter: int = 10_000,
         device: str = "cpu",
+        progress: bool | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.affinity = affinity
@@ -101,6 +104,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.device = device
+        self.progress = progress
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Propagates the labels in `y` to all samples of `X`."""
@@ -113,13 +117,8 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
         check_choice("metric", self.metric, (*METRICS, "precomputed"))
         k = read_knn_arguments(self.n_neighbors, self.bandwidth, self.approximate, "n_neighbors")
-        model = ImbalancedLabelPropagation(
-            self.gamma,
-            decay=self.decay,
-            balanced=self.balanced,
-            tol=self.tol,
-            max_iter=self.max_iter,
-        )
+        shared = "gamma", "decay", "balanced", "tol", "max_iter", "progress"
+        model = ImbalancedLabelPropagation(**{name: getattr(self, name) for name in shared})
         model.convergence_warning = _NotConverged
         samples = self._validated(X, reset=True)
         classes, ids = encode(y)
@@ -159,6 +158,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.reached_ = self._result.reached.numpy(force=True)
         self.gamma_ = self._result.gamma
         self.n_iter_ = self._result.iterations
+        self.estimated_accuracy_ = self._result.estimated_accuracy
         if len(classes) == 1:
             warnings.warn(
                 "All labels are of one class, so every sample is given it. To find the samples "

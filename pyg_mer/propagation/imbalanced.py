@@ -1,116 +1,136 @@
 """Label propagation for few labels and skewed classes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
 from pyg_mer.inputs import Adjacency, as_dense
-from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
+from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
+from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.features import embed, feature_logits
-from pyg_mer.propagation.fixed import Fixed, fit_fixed
-from pyg_mer.propagation.labels import Form
+from pyg_mer.propagation.fixed import ABSENT, Fixed, Support, fit_fixed
+from pyg_mer.propagation.labels import Form, check_are_classes
 from pyg_mer.propagation.potential import Potential, solve_potential
-from pyg_mer.propagation.prior import count_classes, prior_logits, read_prior
-from pyg_mer.propagation.probabilities import class_probabilities
+from pyg_mer.propagation.prior import count_classes, read_prior
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
-from pyg_mer.propagation.steady import Steady, fit_steady
-from pyg_mer.propagation.support import Support
+from pyg_mer.propagation.solver import Convergence
+from pyg_mer.propagation.splits import contrast
 
-# Takes the probabilities of the graph alone, and returns logits that also use `x` or `prior`.
-Evidence = Callable[[Problem, Tensor], Tensor]
+
+@dataclass(eq=False)
+class Given:
+    """The inputs of a solve, and what a result computes from them only when asked."""
+
+    problem: Problem
+    x: object
+    prior: Tensor | None
+    blend: Blend
+
+    @cached_property
+    def potential(self) -> Potential:
+        with plain_arithmetic(self.problem.counts):
+            return solve_potential(self.problem, self.blend.decay, self.blend.stopping)
+
+    @cached_property
+    def fading(self) -> Potential:
+        """Endless walks forget where they began, so a ranking needs some decay."""
+        auto = replace(self, blend=replace(self.blend, decay="auto"))
+        return (self if self.blend.decay else auto).potential
 
 
 @dataclass(frozen=True, eq=False)
 class ImbalancedResult(PropagationResult):
-    """A `PropagationResult` that also ranks the nodes, and can be scored at another `gamma`.
+    """A `PropagationResult` that also says how good it is, and ranks the nodes.
 
-    Its `scores` are `gamma Z + b` for a fixed `gamma`, and `Z` divided by the label counts if
-    balanced. With `gamma="auto"`, `x` or `prior` they are centred log-probabilities.
+    Its `scores` are centred log-probabilities. For a fixed `gamma` on the graph alone they are
+    `gamma Z + b`, or `Z` over the label counts if balanced, and nothing is cross-validated: the
+    last three attributes are then `None`.
 
     Attributes:
         gamma: The value given, or `None` for automatic or balanced scores.
         decay: The value given, or the least that was chosen for any component.
+        labelled: The ids of the labelled nodes, ascending.
+        out_of_fold: `[len(labelled), num_classes]`, their probabilities from the other labels.
+        estimated_accuracy: The share of the labels, or of their tags, that `out_of_fold` predicts.
+        weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
+            The sources' scores have the same size, so that the weights compare.
     """
 
     gamma: float | None
     decay: float
-    _fitted: Fixed | Steady = field(repr=False)
-    _evidence: Evidence | None = field(repr=False)
+    _given: Given = field(repr=False)
+    _fitted: Fixed | Tensor = field(repr=False)  # the blend's logits
+    labelled: Tensor = field(repr=False)
+    out_of_fold: Tensor | None = field(default=None, repr=False)
+    estimated_accuracy: float | None = None
+    weights: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def predictions(self) -> Tensor:
         """Every node's most probable class, or with `multilabel` whether it has each tag."""
-        multilabel = self._fitted.potential.problem.labels.multilabel
+        multilabel = self._given.problem.labels.multilabel
         return self.probabilities > 0.5 if multilabel else super().predictions
 
     @cached_property
     def ranking(self) -> Tensor:
-        """How close each node is to each class's labels, `[num_nodes, num_classes]`.
+        """How much each node resembles each class's labels, `[num_nodes, num_classes]`.
 
         It is the time that short random walks from those labels spend at the node, divided by
         that of walks from everywhere. So 1 is average, a component without such a label has 0, and
         nodes of different components compare. The part above 1 counts for more at a node with many
-        links. It uses neither the other classes, `x` nor `prior`.
+        links. With `x` and labels of one class, it is the node's odds over the mean odds.
         """
-        potential = self._ranking_potential
-        graph, labels, _ = potential.problem
-        support, spread = (
-            Support(graph.adjacency, graph.components).of_nodes,
-            graph.components.spread,
-        )
-        return labels.widen(potential.ranking(potential.values, support, spread))
-
-    @cached_property
-    def _ranking_potential(self) -> Potential:
-        potential = self._fitted.potential
-        if self.decay > 0:
-            return potential
-        with plain_arithmetic(potential.values):  # Endless walks forget where they began.
-            return solve_potential(potential.problem, "auto", potential.stopping)
+        given = self._given
+        graph, labels, counts = given.problem
+        if given.x is not None and labels.rows.size(2) == 1:
+            with plain_arithmetic(counts):
+                return labels.widen(given.blend.from_positives(given.problem, given.x))
+        support, spread = Support(graph).of_nodes, graph.components.spread
+        return labels.widen(given.fading.ranking(given.fading.values, support, spread))
 
     def with_gamma(self, gamma: float) -> "ImbalancedResult":
-        """The result that this fixed `gamma` gives, at no new solve."""
+        """The result that this fixed `gamma` gives. On the graph alone, one solve serves all."""
         check_positive("gamma", gamma)
         with plain_arithmetic(self.scores):
-            return _result(self._fitted.potential, float(gamma), self._evidence)
+            return _result(self._given, float(gamma), False)
 
 
 class ImbalancedLabelPropagation(Propagation):
-    """Classifies nodes from a few labels, even with skewed classes, and needs no training.
+    """Classifies the nodes of any graph from any number of labels, with nothing to tune.
 
-    It extends the method of Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The
+    Cheap experts score every node from the labels, the edges and any features. Cross-validation on
+    the labels decides what each weighs, and calibrates the probabilities.
+
+    The first expert is the method of Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The
     University of Texas at Arlington, May 2021. Take the adjacency matrix `A`, its degrees `D` and
     the label rows `Y`. In every connected component, with `b` its label counts divided by the sum
     of its degrees, it solves
 
         ((1 + decay) D - A) Z = Y - D b,    sum(D Z) = 0.
 
-    By default the classes are read from `Z` so that their sizes suit the label counts and
-    neighbours agree. A fixed `gamma` scores `gamma Z + b` instead, which on a connected graph with
-    `decay=0` is the method as published.
+    A fixed `gamma` scores `gamma Z + b` alone, which is the quickest call. On a connected graph
+    with `decay=0` it is the method as published.
 
-    It is called as PyG's `LabelPropagation` is, and has no learnable parameters.
+    It is called as PyG's `LabelPropagation` is, and keeps nothing between calls.
 
     Args:
-        gamma: `"auto"` for the default above, or the weight of the graph against the label counts:
-            small values favour the classes with many labels.
+        gamma: `"auto"` for the blend, or the weight of the graph against the label counts: small
+            values favour the classes with many labels. With `x` or `prior`, it sets one expert.
         decay: How fast a label's influence fades: it spans about `decay ** -0.5` hops. It also
             bounds the number of solver steps. `"auto"` is 0.01, or as much less as it takes to
             reach nearly all of a component. With 0 it never fades.
-        balanced: Whether to score `Z` divided by the label counts, and ignore `gamma`. Choose it
+        balanced: Whether to treat the classes as equally large, whatever their labels. Choose it
             to find most nodes of a rare class at the cost of many false alarms.
         multilabel: Whether `y` has a column of 0s and 1s for each tag, of which a node may have
             any number. Each tag gets its own probability. Without a `mask` or rows of -1 or NaN to
             mark the unlabelled nodes, a row of zeros is one.
-        tol: The relative residual at which the solver stops.
+        tol: The relative residual at which the solver stops. The blend needs only its root.
         max_iter: The most solver steps. Stopping there gives a `RuntimeWarning`.
+        progress: Whether the blend shows a progress bar. By default it appears after two seconds.
 
     Example:
         >>> import torch
@@ -130,19 +150,19 @@ class ImbalancedLabelPropagation(Propagation):
         multilabel: bool = False,
         tol: float = 1e-6,
         max_iter: int = 10_000,
+        progress: bool | None = None,
     ) -> None:
         super().__init__(tol, max_iter)
-        for name, value in ("gamma", gamma), ("decay", decay):
-            if not isinstance(value, str):
-                check_positive(name, value, or_zero=name == "decay")
-            elif value != "auto":
-                raise ValueError(f"'{name}' must be 'auto' or a number, but is {value!r}.")
+        check_auto_or_positive("gamma", gamma)
+        check_auto_or_positive("decay", decay, or_zero=True)
+        check_choice("progress", progress, (None, True, False))
         check_choice("balanced", balanced, (True, False))
         check_choice("multilabel", multilabel, (True, False))
         self.gamma = gamma
         self.decay = decay
         self.balanced = balanced
         self.multilabel = multilabel
+        self.progress = progress
 
     def forward(
         self,
@@ -163,8 +183,8 @@ class ImbalancedLabelPropagation(Propagation):
             y: Class ids, `[num_nodes]` or `[num_nodes, 1]`, negative or NaN for unlabelled nodes.
                 Or one-hot or soft rows, `[num_nodes, num_classes]`, with zeros for those.
             edge_index: The graph, as `[2, num_edges]`, an `EdgeIndex`, a sparse tensor or a
-                `SparseTensor`. Duplicate edges add up, loops are dropped, and a pair of nodes gets
-                the larger weight of its two directions.
+                `SparseTensor`. Duplicate edges add up and loops are dropped. One that states a
+                rectangular shape has two sets of nodes, and `y` must match one of them.
             mask: The nodes whose labels may be used, as booleans or an index. The rest of `y` is
                 never read.
             edge_weight: Non-negative weights, `[num_edges]`. The computation is in float64 if they
@@ -191,7 +211,7 @@ class ImbalancedLabelPropagation(Propagation):
         x: Adjacency | Array | None = None,
         prior: Array | None = None,
     ) -> ImbalancedResult:
-        """Takes the arguments of `forward`, and also returns scores, ranking and convergence."""
+        """Takes the arguments of `forward`, and also returns scores, ranking and quality."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         y, prior = as_dense("y", y), as_dense("prior", prior)
@@ -199,44 +219,42 @@ class ImbalancedLabelPropagation(Propagation):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)
             form: Form = "tags" if self.multilabel else "used" if prior is None else "all"
-            problem = read_problem(y, edge_index, mask, edge_weight, num_classes, form)
-            evidence: Evidence | None = None
-            if x is not None:
-                evidence = partial(feature_logits, embed(x, problem), self.balanced)
-            elif prior is not None:
-                evidence = partial(prior_logits, read_prior(prior, problem.labels), self.balanced)
-            potential = solve_potential(problem, self.decay, self._stopping)
-            return self._checked(
-                _result(potential, None if self.balanced else self.gamma, evidence)
-            )
+            gamma = None if self.gamma == "auto" else float(self.gamma)
+            blended = gamma is None or x is not None or prior is not None
+            problem = read_problem(y, edge_index, mask, edge_weight, num_classes, form, blended)
+            if prior is not None:
+                prior = read_prior(prior, problem.labels)
+            elif blended:
+                check_are_classes(problem.labels)
+            given = Given(problem, x, prior, Blend(self.decay, self._stopping, self.progress))
+            result = _result(given, gamma, self.balanced)
+        self._check(Convergence(result.iterations, result.residual, result.converged))
+        return result
 
     def extra_repr(self) -> str:
         settings = f"gamma={self.gamma!r}, decay={self.decay!r}, balanced={self.balanced}"
         return settings + ", multilabel=True" * self.multilabel
 
 
-def _result(
-    potential: Potential, gamma: float | Literal["auto"] | None, evidence: Evidence | None
-) -> ImbalancedResult:
-    """The scores are balanced if `gamma` is None."""
-    problem = potential.problem
-    spread = problem.graph.components.spread
-    fitted: Fixed | Steady
-    if gamma == "auto":
-        fitted, logits = fit_steady(potential)
-        gamma, scores = None, None
-    else:
-        gamma = None if gamma is None else float(gamma)
-        fitted, scores = fit_fixed(potential, gamma)
-        logits = fitted.logits(potential.values, spread)
-    probabilities = class_probabilities(potential, potential.values, logits, spread)
-    if evidence is not None:
-        known = problem.labels.hold(probabilities, problem.labels.distributions())
-        scores, probabilities = None, softmax(evidence(problem, known))
-    if scores is None:
-        scores = probabilities.clamp(min=torch.finfo(logits.dtype).tiny).log_()
-        scores -= scores.mean(2, keepdim=True)
-    outputs = finish(problem, scores, probabilities)
-    return ImbalancedResult(
-        *outputs, *potential.convergence, gamma, float(potential.decay.min()), fitted, evidence
-    )
+def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResult:
+    problem, labels = given.problem, given.problem.labels
+    graph_alone, chosen = given.x is None and given.prior is None, None if balanced else gamma
+    if graph_alone and gamma is not None:
+        potential, spread = given.potential, problem.graph.components.spread
+        fixed, scores = fit_fixed(potential, chosen)
+        outputs = finish(problem, scores, fixed.probabilities(potential.values, spread))
+        decay = float(potential.decay.min())
+        return ImbalancedResult(*outputs, *potential.convergence, chosen, decay, given, fixed, labels.nodes)
+
+    blend = replace(given.blend, gamma=chosen, balanced=balanced)
+    logits, held_out, weights, decay, convergence = blend(problem, given.x, given.prior)
+    if given.prior is None:  # Only a prior can predict what no label has.
+        for each in logits, held_out:
+            each.masked_fill_(labels.frequencies() == 0, ABSENT)
+    if graph_alone:
+        usual = labels.frequencies().log().clamp_(min=ABSENT)
+        logits = logits.where(problem.reached()[:, None, None], usual)
+    hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
+    outputs = finish(problem, contrast(logits), softmax(logits))
+    quality = labels.nodes, labels.widen(softmax(held_out)), float(hits.mean()), weights
+    return ImbalancedResult(*outputs, *convergence, chosen, decay, given, logits, *quality)

@@ -31,6 +31,7 @@ class Labels(NamedTuple):
     num_nodes: int
     num_classes: int
     multilabel: bool
+    num_rows: int  # of `y`. Further nodes are the other side of a two-sided graph.
 
     def dense(self) -> Tensor:
         """`Y`, with a row for every node."""
@@ -52,6 +53,7 @@ class Labels(NamedTuple):
 
     def widen(self, values: Tensor) -> Tensor:
         """A column for each tag or class, of zeros for a class without a label."""
+        values = values[: self.num_rows]
         if self.multilabel:
             return values[..., 1].contiguous()
         if len(self.classes) == self.num_classes:
@@ -87,7 +89,7 @@ def read_labels(
             "With multilabel=True, 'y' needs a column for each tag, but has shape "
             f"{list(y.shape)}. Pass y[:, None] for one tag, or leave 'multilabel' out for classes."
         )
-    nodes = _masked_nodes(mask, num_nodes, y.device)
+    nodes = masked_nodes(mask, num_nodes, y.device)
     given = y[nodes]
     if ids:
         given = _class_ids(given.flatten())
@@ -130,10 +132,20 @@ def read_labels(
         rows = (given[:, None, None] == classes).to(dtype)
     else:
         rows = pad(_class_rows(given), (0, num_classes - needed))[:, None, classes]
-    return Labels(nodes, rows, classes, num_nodes, num_classes, multilabel)
+    return Labels(nodes, rows, classes, num_nodes, num_classes, multilabel, num_nodes)
 
 
-def _masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> Tensor:
+def check_are_classes(labels: Labels) -> None:
+    """One label a class is a task for a few classes. For dozens, the ids are surely numbers."""
+    count, classes = len(labels.nodes), labels.rows.size(2)
+    if count >= classes > max(0.8 * count, 30):
+        raise ValueError(
+            f"'y' has {classes} classes among {count} labels. If they are numbers to predict, use "
+            "ValuePropagation. If they are classes, label more nodes or pass a fixed 'gamma'."
+        )
+
+
+def masked_nodes(mask: Tensor | None, num_nodes: int, device: torch.device) -> Tensor:
     if mask is None:
         return torch.arange(num_nodes, device=device)
     check_is_tensor("mask", mask)
@@ -187,7 +199,8 @@ def _class_ids(values: Tensor) -> Tensor:
     if len(bad):
         raise ValueError(
             f"'y' holds {bad[0].item()}, which is no class id. Use whole numbers from 0, and -1 "
-            "or 'mask' for unlabelled nodes. Soft labels need one column for every class."
+            "or 'mask' for unlabelled nodes. Soft labels need one column for every class, and "
+            "numbers need ValuePropagation."
         )
     return ids.masked_fill(missing, -1)
 
@@ -225,5 +238,6 @@ def _check_fits(
         num_nodes * columns * dtype.itemsize,
         device,
         f"{cause} for {num_nodes} nodes",
-        "Number the classes from 0, with -1 for unlabelled nodes, and leave 'num_classes' out.",
+        "Number the classes from 0, with -1 for unlabelled nodes, and leave 'num_classes' out. To "
+        "predict numbers, use ValuePropagation.",
     )

@@ -142,10 +142,8 @@ class LaplacianLabelPropagation(Propagation):
         y = as_dense("y", y)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
-            return self._checked(self._solve(problem))
-
-    def _solve(self, problem: Problem) -> PropagationResult:
-        scores, convergence = in_enough_precision(self._scores, problem, self._stopping)
+            scores, convergence = in_enough_precision(self._scores, problem, self._stopping)
+        self._check(convergence)
         graph, labels, counts = problem
         # Far from every label, the scores of the methods that absorb are below the solver's error.
         error = self.tol * scores.clamp_(min=0).square().mean().sqrt()

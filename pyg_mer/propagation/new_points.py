@@ -6,24 +6,24 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.fixed import Fixed, Support
 from pyg_mer.propagation.imbalanced import ImbalancedResult
 from pyg_mer.propagation.potential import Potential
-from pyg_mer.propagation.probabilities import class_probabilities
-from pyg_mer.propagation.steady import Steady
-from pyg_mer.propagation.support import Support
 from pyg_mer.sparse import SparseMatrix
 
 
 class NewPoints:
-    """Each point solves its own row of the system. `affinity` is `[new points, nodes]`.
+    """`affinity` is `[new points, nodes]`. A point takes the mean of its neighbours' logits.
 
+    For a fixed `gamma` and for the ranking, it solves its own row of the system instead.
     Scores in different components are not comparable, so a point is scored in each component that
     it touches, and the answers are mixed by its weight to each.
     """
 
     def __init__(self, result: ImbalancedResult, affinity: SparseMatrix) -> None:
         self.result, self.size = result, affinity.shape[0]
-        graph, self.labels, _ = result._fitted.potential.problem
+        graph, self.labels, _ = result._given.problem
         point, node, weight = affinity.pattern.row.long(), affinity.pattern.col, affinity.values
         useful = (weight > 0).nonzero().flatten()
         point, node, weight = point[useful], node[useful], weight[useful]
@@ -34,23 +34,19 @@ class NewPoints:
         self.spread = partial(torch.index_select, dim=0, index=keys % count)
         shape = (len(keys), affinity.shape[1])
         self.mean = SparseMatrix.from_entries(pair, node, weight / self.weight[pair], shape)
-        self.support = Support(graph.adjacency, graph.components).of_new_points(
-            self.mean, self.spread
-        )
+        self.support = Support(graph).of_new_points(self.mean, self.spread)
 
     def probabilities(self) -> Tensor:
         fitted = self.result._fitted
-        values = self._potential(fitted.potential)
-        if isinstance(fitted, Steady):
-            logits = fitted.logits(values, self.mean, self.support, self.spread)
+        if isinstance(fitted, Fixed):
+            probabilities = fitted.probabilities(self._potential(fitted.potential), self.spread)
         else:
-            logits = fitted.logits(values, self.spread)
-        probabilities = class_probabilities(fitted.potential, values, logits, self.spread)
-        reached = self.spread(fitted.potential.problem.counts.flatten(1).any(1))
+            probabilities = softmax(self.mean @ fitted)
+        reached = self.spread(self.result._given.problem.counts.flatten(1).any(1))
         return self._mixed(probabilities, self.weight * reached, self.labels.frequencies())
 
     def ranking(self) -> Tensor:
-        potential = self.result._ranking_potential
+        potential = self.result._given.fading
         ranking = potential.ranking(self._potential(potential), self.support, self.spread)
         return self._mixed(ranking, self.weight, 0.0)
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.propagation.parts import Spread
+from pyg_mer.graph.parts import Spread
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.propagation.solver import (
     CentredSystem,

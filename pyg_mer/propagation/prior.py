@@ -1,23 +1,18 @@
-"""Corrects another model's class probabilities along the graph."""
+"""Another model's class probabilities as experts."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_mer.checks import check_is_tensor, check_same_device
-from pyg_mer.graph.smoothing import random_walk
-from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.evidence import graph_evidence, overall_shares, smoothness, standardised
+from pyg_mer.graph.smoothing import sum_of_steps
+from pyg_mer.propagation import constants
 from pyg_mer.propagation.labels import Labels
-from pyg_mer.propagation.problem import Problem
-from pyg_mer.propagation.reliability import reliability
-
-# The weights of the logits' terms. The graph's is for two labels a class, and falls with more.
-OWN, VOTES, HINTS, GRAPH = 0.5, 3.0, 3.0, 4.0
-RELIABLE, RELIABLE_POWER = 64.0, 16
-SHARPNESS, TEMPERATURE, KEPT = 2.5, 3.0, 0.5
-STEPS, SMOOTHING = 8, 0.9
-# Below this smoothness the edges say little about the classes, and the correction fades.
-TELLING_EDGES = 0.1
+from pyg_mer.propagation.shares import pull
+from pyg_mer.propagation.splits import Splits, contrast
+from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
 def count_classes(prior: Tensor, num_classes: int | None) -> int:
@@ -34,9 +29,9 @@ def count_classes(prior: Tensor, num_classes: int | None) -> int:
 def read_prior(prior: Tensor, labels: Labels) -> Tensor:
     """`[nodes, tasks, classes]`. It may be the caller's own tensor: never write to it."""
     check_same_device("prior", prior.device, "y", labels.rows.device)
-    if len(prior) != labels.num_nodes:
+    if len(prior) != labels.num_rows:
         raise ValueError(
-            f"'prior' has {len(prior)} rows but 'y' has {labels.num_nodes}. Predict every node, "
+            f"'prior' has {len(prior)} rows but 'y' has {labels.num_rows}. Predict every node, "
             "the labelled ones too."
         )
     prior = prior.to(labels.rows.dtype)
@@ -50,36 +45,35 @@ def read_prior(prior: Tensor, labels: Labels) -> Tensor:
     return torch.stack([1 - prior, prior], dim=2) if labels.multilabel else prior[:, None]
 
 
-def prior_logits(prior: Tensor, balanced: bool, problem: Problem, graph: Tensor) -> Tensor:
-    """Logits from the prior and from `graph`, the probabilities of the graph alone."""
-    labels, walk, shares = (
-        problem.labels,
-        random_walk(problem.graph.adjacency),
-        overall_shares(problem, balanced),
-    )
-    # A model's confidence, and its leaning to classes with many labels, are not taken on trust.
-    given = standardised((prior + 1e-4).log_())
-    own = standardised(given - given.mean(0) * shares.randomness * (shares.target > 0))
-    beliefs = softmax(shares.shifted(SHARPNESS * own))
+class Hints(NamedTuple):
+    """A prior's logits, and their mean over each node's neighbourhood."""
 
-    def smoothed(values: Tensor, known: Tensor) -> Tensor:
-        result = sources = labels.hold(values.clone(), known)
-        for _ in range(STEPS):
-            result = (walk @ result).lerp_(sources, 1 - SMOOTHING)
-        return result
+    own: Tensor
+    near: Tensor
+    memorised: bool  # whether the model was evidently fitted on the same labels
 
-    # Averaged beliefs are votes, and averaged logits also pool the hints of unsure nodes.
-    known = labels.distributions()
-    logits = smoothed(beliefs, known).add_(1e-3).log_().mul_(VOTES).add_(own, alpha=OWN)
-    logits.add_(standardised(smoothed(own, standardised(known))), alpha=HINTS)
-    logits.addcmul_(graph_evidence(graph, problem), 2 * GRAPH / shares.labels_a_class)
-    # A model that is nearly always right outweighs all that, however unsure it is.
-    weight = reliability(given, own, labels, walk).pow_(RELIABLE_POWER).mul_(RELIABLE)
-    logits = shares.shifted(logits).addcmul_(given, weight)
-    corrected = softmax(logits.div_(TEMPERATURE + weight / SHARPNESS))
+    @classmethod
+    def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
+        own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
+        varying = own - own[: len(prior)].mean(0)
+        # A model is surer of the nodes that it was fitted on.
+        known, others = (varying[nodes].amax(2).mean(1) for nodes in (splits.nodes, splits.others))
+        gap, variance = known.mean() - others.mean(), (others - others.mean()).square().mean()
+        surprise = gap * gap.abs() / (variance + 1e-9) / (1 / len(known) + 1 / max(len(others), 1))
+        near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
+        return cls(own, near, bool(surprise > 2 * constants.CHANCE))
 
-    # A node keeps its prior as far as that is sure of it, and the edges bear the prior out.
-    agreement = smoothness(beliefs, walk)
-    kept = prior.square().sum(2, keepdim=True).mul_(KEPT * agreement)
-    mixed = prior.lerp(corrected, (1 - kept).mul_((agreement / TELLING_EDGES).clamp_(max=1)))
-    return mixed.clamp_(min=torch.finfo(mixed.dtype).tiny).log_()
+    def experts(self, splits: Splits) -> dict[str, Tensor]:
+        found = {"prior": self.own, "neighbours' prior": self.near}
+        return {name: splits.scaled(each[:, None].repeat(1, len(splits.counts), 1, 1)) for name, each in found.items()}
+
+    def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
+        """Pools a memorised prior with the graph's logits. No label can judge it, or its neighbours.
+
+        It stays as it is where its predictions for neighbours are unrelated.
+        """
+        own, near = (each * inverse_power(each.square().mean((0, 2), keepdim=True), 0.5) for each in (self.own - self.own.mean(0), self.near))
+        pooled = constants.PG*logits + constants.PO * own + constants.PN * near
+        agreement = (own * near).mean((0, 2), keepdim=True)
+        if constants.PRINT: print(round(float(agreement),2),end=' ')
+        return self.own.lerp(pooled + pull(pooled, shares, splits), ((agreement-constants.A0)/constants.A1).clamp_(0, 1))

@@ -61,4 +61,4 @@ def finish(
         # A prior can still tell the nodes apart.
         shared = ~labels.rows[..., 0].any(0)
         one_class = bool((probabilities[:, shared, 1] == 1).all(0).any())
-    return labels.widen(scores), labels.widen(probabilities), one_class, problem.reached()
+    return labels.widen(scores), labels.widen(probabilities), one_class, problem.reached()[: labels.num_rows]

@@ -1,64 +1,65 @@
-"""Class offsets that pull the sizes of the classes towards what the label counts suggest."""
-
-from typing import NamedTuple
+"""How large the classes are, and offsets that give them those sizes."""
 
 import torch
 from torch import Tensor
 
-from pyg_mer.propagation.classes import normalised_sums, softmax
-from pyg_mer.propagation.parts import Parts
-
-STEPS = 4
-# A class is known only if it has a label, so its first one overstates it, and counts for less.
-FIRST_LABEL = 0.5
+from pyg_mer.propagation import constants
+from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.splits import Splits, contrast
+from pyg_mer.sparse import SparseMatrix
 
 
-class Shares(NamedTuple):
-    """For each part and task, the shares that its classes should get, and how firmly."""
+def label_shift(logits: Tensor, splits: Splits) -> Tensor:
+    """`[tasks, classes]`: the log of a class's share of the unlabelled nodes over that of labels.
 
-    parts: Parts
-    target: Tensor  # [parts, tasks, classes]
-    labels_a_class: Tensor  # [parts, tasks, 1]
-    unevenness: Tensor  # [parts, tasks, 1], about 1 for a random sample of equally large classes
+    It is 0 as far as chance explains how their predictions differ. Beyond that the labels are no
+    random sample, and it is the EM estimate of Saerens, Latinne and Decaestecker (2002).
+    """
+    if not len(splits.others):
+        return 0 * splits.shares[0]
+    known, others = softmax(splits.held_out(logits)), softmax(logits[splits.others, 1:]).flatten(0, 1)
+    usual = known.mean(0)
+    variance = others.var(0, correction=0) + known.var(0, correction=0) + 1e-12
+    deviance = ((others.mean(0) - usual).square_() / variance).mean(1, keepdim=True)
+    deviance *= 2 / (1 / len(known) + 1 / len(splits.others)) / (1 + constants.SCARCE_LABELS * known.size(2) / len(known))
+    belief = (1 - constants.CHANCE / deviance).nan_to_num_(0).relu_()
+    ratio = usual.new_ones(usual.shape)
+    for _ in range(constants.STEPS if belief.any() else 0):
+        ratio = (_mean(others, ratio) + 1e-3) / (usual + 1e-3)
+    return ratio.log_().mul_(belief)
 
-    @classmethod
-    def from_counts(cls, parts: Parts, counts: Tensor, balanced: bool = False) -> "Shares":
-        """The label frequencies, shrunk towards equal shares as far as chance explains the gap."""
-        present, total = counts > 0, counts.sum(2, keepdim=True)
-        classes = present.sum(2, keepdim=True).clamp_(min=1).to(counts.dtype)
-        equal, frequency = present / classes, (counts / total).nan_to_num_()
-        gap = (frequency - equal).square_().sum(2, keepdim=True)
-        unevenness = (gap * total / (1 - 1 / classes)).nan_to_num_(0, 0)
-        telling = counts.sub(counts.clamp(max=1), alpha=1 - FIRST_LABEL)
-        target = (telling / telling.sum(2, keepdim=True)).nan_to_num_()
-        target.lerp_(equal, (0.5 / unevenness).clamp_(max=1))
-        return cls(parts, equal if balanced else target, total / classes, unevenness)
 
-    @property
-    def randomness(self) -> Tensor:
-        """Counts more even than chance would leave them were chosen so, and say nothing."""
-        return (4 * self.unevenness).clamp_(max=1)
+def pull(logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
+    """Class offsets that take the mean probabilities a part of the way to `shares`."""
+    # Counts more even than chance would leave them were chosen so, and say nothing of the sizes.
+    unevenness = contrast(splits.counts[0]).square().sum(1, keepdim=True) / len(splits.nodes)
+    firmness = constants.FIRMNESS * (constants.CHANCE * unevenness).clamp_(max=1)
+    chances, factors = softmax(logits), torch.ones_like(shares)
+    for _ in range(4):
+        factors = (factors * shares / _mean(chances, factors).clamp_(min=1e-9)) ** firmness
+    return factors.log_()
 
-    def fit(self, logits: Tensor, offsets: Tensor | None = None, sharpness: float = 1) -> Tensor:
-        """Offsets near `firmness * log(target / the mean of softmax(logits + offsets))`.
 
-        Given `offsets` are a start that saves half of the steps. With a `sharpness` above 1, the
-        mean is nearer to the share of the predictions.
-        """
-        weights = softmax(sharpness * logits)
-        firmness = ((self.labels_a_class * self.unevenness).sqrt() * self.randomness).double()
-        goal = self.target * self.parts.sizes[:, None, None]
-        power, absent = firmness / (1 + firmness), goal == 0
-        # Factors in place of offsets leave a step without exponentials.
-        factors = (
-            torch.ones_like(goal) if offsets is None else (sharpness * offsets.double()).exp_()
-        )
-        for _ in range(2 * STEPS if offsets is None else STEPS):
-            sizes = normalised_sums(weights, factors, self.parts.index)
-            factors = factors.mul_(goal).div_(sizes.clamp_(min=1e-6)).pow_(power)
-            factors.masked_fill_(absent, 1).clamp_(1e-30, 1e30)
-        return factors.log_().div_(sharpness).to(logits.dtype)
+def towards_clean_cut(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
+    """Class offsets that lean to or from the classes with many labels.
 
-    def shifted(self, logits: Tensor) -> Tensor:
-        """Adds the fitted offsets in place."""
-        return logits.add_(self.parts.spread(self.fit(logits)))
+    A handful of labels gives the classes' sizes only roughly, and a narrow cut gives them well. So
+    each of a few leanings counts by the likelihood of the label counts, over a power of its
+    normalised cut.
+    """
+    leanings = logits.new_tensor([-1, -0.5, 0, 0.5, 1, 2, 3, 4])[:, None, None]
+    offsets = leanings * constants.SHARPNESS * contrast(splits.shares[0].log())
+    tried = logits[:, None] + offsets
+    sizes = softmax(tried).mean(0).clamp_(min=1e-9)
+    members = softmax(tried.mul_(constants.SHARPNESS))
+    members[splits.nodes] = splits.truth[:, None]
+    inside = (walk @ members).mul_(members).sum(0) / members.sum(0).clamp_(min=1e-9)
+    cut = (1 - inside).mean(2, keepdim=True).clamp_(min=1e-4)
+    merit = (splits.counts[0] * sizes.log()).sum(2, keepdim=True) - constants.CUT_POWER * cut.log()
+    return (merit.softmax(0) * offsets).sum(0)
+
+
+def _mean(chances: Tensor, factors: Tensor) -> Tensor:
+    """The mean of the probabilities, once each class's is multiplied by its factor."""
+    chances = chances * factors
+    return chances.div_(chances.sum(-1, keepdim=True)).mean(0)

@@ -1,0 +1,49 @@
+"""What the undirected adjacency matrix forgets: the direction of edges, and a graph's two sides."""
+
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex
+
+from pyg_mer import inputs
+from pyg_mer.inputs import Edges
+from pyg_mer.sparse import SparseMatrix
+
+
+def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
+    """Reads a graph for `rows` labelled nodes. A rectangular one has a second set, after those."""
+    graph, weight = inputs.as_graph(edge_index, edge_weight)
+    sizes: Any = (None, None)
+    if inputs.is_matrix(graph):
+        sizes = inputs.matrix_shape(graph)[::-1]
+    elif isinstance(graph, EdgeIndex):
+        sizes = graph.sparse_size()
+    # An `EdgeIndex` may have taken its sizes from its largest ids, and then states no sides.
+    if None in sizes or sizes[0] == sizes[1] or (isinstance(graph, EdgeIndex) and rows > max(sizes)):
+        return inputs.read_edges(graph, weight, rows)
+    if rows not in sizes:
+        raise ValueError(
+            f"'edge_index' joins {sizes[0]} nodes to {sizes[1]} others, but 'y' has {rows} rows. "
+            "Give every node of one side a row. For one set of nodes, give it a square shape."
+        )
+    index, weight = inputs.unpack(graph, weight)
+    inputs.check_node_ids(index, sizes)
+    own, other = index.long() if sizes[0] == rows else index.long().flip(0)
+    return inputs.read_edges(torch.stack([own, other + rows]), weight, sum(sizes))
+
+
+def directions(edges: Edges, undirected: SparseMatrix) -> dict[str, SparseMatrix]:
+    """Each node's edges to its targets and from its sources, in mean weights of `undirected`.
+
+    It is empty if every edge has an equal one in the other direction.
+    """
+    (source, target), weight, size = edges
+    kept = source != target
+    weight = kept if weight is None else weight.detach() * kept
+    total = undirected.values.sum(dtype=torch.float64)
+    # The larger of two directions sums to more than the edges do, unless the two are equal.
+    if weight.sum(dtype=torch.float64) >= total * (1 - 1e-6):
+        return {}
+    values = (weight.double() * (len(undirected.values) / total)).to(undirected.dtype)
+    sent = SparseMatrix.from_entries(source, target, values, (size, size)).merged()
+    return {"targets": sent, "sources": sent.t()}

@@ -1,0 +1,109 @@
+"""The default: experts score every node, and their out-of-fold scores decide what each weighs."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.limits import check_fits_memory
+from pyg_mer.progress import progress_bar
+from pyg_mer.propagation import constants
+from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.experts import diffusion, from_beliefs, ridge, spread_errors
+from pyg_mer.propagation.prior import Hints
+from pyg_mer.propagation.problem import Problem, pose
+from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
+from pyg_mer.propagation.solver import Convergence, Stopping
+from pyg_mer.propagation.splits import Splits, node_keys
+from pyg_mer.propagation.views import make_views
+from pyg_mer.propagation.weights import fit_weights
+from pyg_mer.sparse import SparseMatrix
+
+
+class Blended(NamedTuple):
+    logits: Tensor  # [nodes, tasks, classes], from all labels
+    held_out: Tensor  # [labels, tasks, classes], each from the other folds' labels
+    weights: dict[str, Any]  # of each source: a number, or a list with one for each task
+    decay: float
+    convergence: Convergence
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The settings of the blend, which runs when called."""
+
+    decay: float | Literal["auto"]
+    stopping: Stopping
+    progress: bool | None
+    gamma: float | None = None
+    balanced: bool = False
+
+    def __call__(self, problem: Problem, x: object = None, prior: Tensor | None = None) -> Blended:
+        labels, keys = problem.labels, node_keys(problem)
+        entries = labels.num_nodes * labels.rows[0].numel()
+        folds = min(constants.FOLDS, max(constants.BUDGET // entries - 1, 2))
+        check_fits_memory(
+            12 * (folds + 1) * entries * labels.rows.itemsize,  # About a dozen scores are held.
+            keys.device,
+            f"'y' has {labels.rows[0].numel()} classes or tags for {labels.num_nodes} nodes",
+            "Predict fewer at a time, or pass a fixed 'gamma' and no 'x' or 'prior'.",
+        )
+        splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
+        hints = None if prior is None else Hints.of(prior, walk, splits)
+        expected = dict(constants.WITHOUT_X if x is None else constants.WITH_X)
+        with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
+            views = make_views(problem, x, keys, self.progress)
+            bar.update()
+            experts, decay, convergence = diffusion(problem, splits, self.gamma, self.decay, self.stopping)
+            bar.update()
+            embedding = views.get("smoothed features")
+            experts |= {name: ridge(views.pop(name), splits) for name in list(views)}
+            bar.update()
+            if hints is not None and not hints.memorised:
+                experts |= hints.experts(splits)
+                expected |= constants.WITH_PRIOR
+            # Until it is self-trained, the embedding stands in for that source too.
+            both = expected.get("self-trained features", 0) + expected.get("smoothed features", 0)
+            first = fit_weights(experts, expected | {"smoothed features": both}, splits)
+            logits = first.logits(experts)
+            if splits.dispersion.min() < 0.999:  # A wrong class id says too little to pass on.
+                experts["neighbours' errors"] = spread_errors(logits, walk, splits)
+            beliefs = _beliefs(logits, first.offsets, splits, walk if x is None and prior is None else None)
+            experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
+            weights = fit_weights(experts, expected, splits)
+            logits = weights.logits(experts)
+            bar.update()
+        held_out, shift = splits.held_out(logits), label_shift(logits, splits)
+        logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
+        if hints is not None and hints.memorised:
+            logits = hints.pooled(logits, shares, splits)
+        else:
+            logits += pull(logits, shares, splits)
+        if self.balanced:
+            held_out, logits = held_out - splits.shares[0].log(), logits - shares.log()
+        named = {name: each.squeeze(1).squeeze().tolist() for name, each in weights.of_experts.items()}
+        return Blended(logits, held_out, named, decay, convergence)
+
+    def from_positives(self, problem: Problem, x: object) -> Tensor:
+        """`[nodes, 1, 1]`: each node's odds of being labelled, over their mean. There is one class.
+
+        All other nodes stand in for negatives, as in Elkan and Noto (2008), so every node's odds
+        are out of fold.
+        """
+        labels, has_label = problem.labels, problem.labels.is_labelled()
+        rows = torch.stack([~has_label, has_label], 1)[: labels.num_rows, None].to(labels.rows.dtype)
+        everyone = labels._replace(nodes=torch.arange(len(rows), device=rows.device), rows=rows)
+        odds = self(pose(problem.graph, everyone), x).held_out.diff().double().exp()
+        return (odds / odds.mean()).to(rows.dtype)
+
+
+def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:
+    """Sharpened probabilities that give each class about its share, with the seen labels held."""
+    sharp = splits.scaled(logits - offsets).mul_(constants.SHARPNESS)
+    sharp += pull(sharp, softmax(splits.shares.log() + label_shift(logits, splits)), splits)
+    if walk is not None:
+        sharp += towards_clean_cut(sharp[:, 0], walk, splits)
+    # Soft labels stay on their own scale.
+    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion)))

@@ -1,0 +1,91 @@
+"""Cheap classifiers, each of which scores every node in every split."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.linalg.cg import Search
+from pyg_mer.linalg.dense import full_product, inner_products
+from pyg_mer.propagation import constants
+from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.potential import LEAST_DECAY, solve_potential
+from pyg_mer.propagation.problem import Problem, pose
+from pyg_mer.propagation.solver import Convergence, Stopping
+from pyg_mer.propagation.splits import Splits, contrast
+from pyg_mer.sparse import Features, SparseMatrix, inverse_power
+
+
+def diffusion(
+    problem: Problem, splits: Splits, gamma: float | None, decay: float | Literal["auto"],
+    stopping: Stopping,
+) -> tuple[dict[str, Tensor], float, Convergence]:  # fmt: skip
+    """Solves the published system for all splits, and reads its solution in two ways."""
+    labels = problem.labels._replace(rows=splits.known.flatten(1, 2), multilabel=False)
+    # Classes are told apart long before the scores have all their digits.
+    stopping = stopping._replace(tol=stopping.tol**0.5)
+    potential = solve_potential(pose(problem.graph, labels), decay, stopping)
+    graph, _, counts = potential.problem
+    # Every class sends the same total mass, and a node's even share of that is 1.
+    spread, weight = graph.components.spread, splits.size * inverse_power(counts.sum(0))
+    fading = potential.decay.clamp(min=LEAST_DECAY).to(weight.dtype)
+    lift = torch.addcmul(spread(potential.bias * weight), potential.values, spread(fading * weight))
+    towards = contrast(lift if gamma is None else spread(potential.bias) + gamma * potential.values)
+    # Scores span orders of magnitude, so rows get about the same length unless they are faint.
+    size = towards.norm(dim=2, keepdim=True)
+    towards /= size.hypot(size.sqrt().mean(0).square_().clamp_(min=1e-4))
+    density = contrast(lift.relu_().add_(0.5).log_())
+    found = {"nearby labels": towards, "label density": density}
+    found = {name: splits.scaled(each.view(-1, *splits.counts.shape)) for name, each in found.items()}
+    return found, float(potential.decay.min()), potential.convergence
+
+
+def ridge(view: Features, splits: Splits) -> Tensor:
+    """Regression on the labels with a penalty of 1, by conjugate gradients on all splits."""
+    rows = view.index_select(0, splits.nodes)
+    columns = rows.t().contiguous() if isinstance(rows, Tensor) else rows.t()
+    # The root is halfway between counting each label and each class the same.
+    targets = contrast(splits.centred(splits.known) * splits.shares.rsqrt())
+    search = Search.start(_times(columns, targets))
+    goal = 1e-6 * float(search.state[0])
+    for _ in range(constants.STEPS):
+        image = _times(columns, splits.centred(_times(rows, search.direction)))
+        search.step(image.add_(search.direction), goal)
+        if search.state[0] <= goal:
+            break
+    scores = _times(view, search.solution)
+    return splits.scaled(scores.sub_(splits.mean(scores[splits.nodes])))
+
+
+def spread_errors(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
+    """The errors at the seen labels, averaged over a few hops, as in Correct and Smooth."""
+    known = splits.known - softmax(logits[splits.nodes]) * splits.seen
+    errors = torch.zeros_like(logits)
+    for _ in range(constants.HOPS):
+        errors = walk @ splits.hold(errors, known)
+    return splits.scaled(errors)
+
+
+def from_beliefs(
+    beliefs: Tensor, walk: SparseMatrix, directions: dict[str, SparseMatrix],
+    embedding: Features | None, splits: Splits,
+) -> dict[str, Tensor]:  # fmt: skip
+    """The second round's experts. They read, and overwrite, the first round's probabilities."""
+    near = walk @ beliefs.sub_(beliefs.mean(0))
+    found = {"neighbours": near, "neighbours' neighbours": walk @ near}
+    found |= {name: random_walk(matrix) @ beliefs for name, matrix in directions.items()}
+    if isinstance(embedding, Tensor):
+        # Regression on the beliefs of all nodes finds the classes' directions from few labels.
+        gram = inner_products(embedding, embedding)
+        gram.diagonal().add_(constants.NODE_PENALTY * len(embedding))
+        moments = inner_products(embedding, beliefs.flatten(1))
+        weights = torch.cholesky_solve(moments, torch.linalg.cholesky(gram))
+        found["self-trained features"] = full_product(embedding, weights).view_as(beliefs)
+    return {name: splits.scaled(scores) for name, scores in found.items()}
+
+
+def _times(matrix: Features, scores: Tensor) -> Tensor:
+    if isinstance(matrix, Tensor):
+        return full_product(matrix, scores.flatten(1)).unflatten(1, scores.shape[1:])
+    return matrix @ scores

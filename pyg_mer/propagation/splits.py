@@ -1,0 +1,91 @@
+"""Cross-fitting: every expert runs on several subsets of the labels at once.
+
+Scores have the shape `[nodes, splits, tasks, classes]` and sum to 0 over the classes. Split 0 has
+all labels and split `k` lacks fold `k`, so every label has scores that never saw it.
+"""
+
+import torch
+from torch import Tensor
+
+from pyg_mer.propagation import constants
+from pyg_mer.propagation.labels import Labels
+from pyg_mer.propagation.problem import Problem
+from pyg_mer.sparse import inverse_power
+
+
+def node_keys(problem: Problem) -> Tensor:
+    """A pseudo-random number for each node, from its surroundings rather than from its id.
+
+    It is three rounds of Weisfeiler-Lehman hashing. Ids only order the nodes that look alike.
+    """
+    adjacency = problem.graph.adjacency
+    links = adjacency.with_values(torch.ones_like(adjacency.values, dtype=torch.float64))
+    keys = problem.labels.is_labelled()[:, None] + 1
+    for _ in range(3):
+        keys = ((links @ keys.double()).long() + 7919 * keys) % 1_000_003
+        keys = keys * (keys + 12_345) % 1_000_003
+    ties = torch.rand(len(keys), generator=torch.Generator().manual_seed(0), device="cpu")
+    return keys[:, 0] + ties.to(keys.device, torch.float64)
+
+
+def turns(labels: Labels, keys: Tensor) -> Tensor:
+    """Each label's place, when they are sorted by class and then by key."""
+    order = keys[labels.nodes].argsort()
+    if not labels.multilabel:
+        order = order[labels.rows[order, 0].argmax(1).argsort(stable=True)]
+    return order.argsort()
+
+
+class Splits:
+    """The labels that each split sees, and the means and scales that follow from them."""
+
+    def __init__(self, labels: Labels, keys: Tensor, folds: int) -> None:
+        """Each class's labels are dealt to the folds in turn, in the order of their `keys`."""
+        self.nodes, self.size = labels.nodes, labels.num_nodes
+        self.turn = turns(labels, keys)
+        self.fold = fold = self.turn % folds + 1
+        # A sample of the unlabelled nodes is enough to compare them with the labelled ones.
+        others = (~labels.is_labelled()[: labels.num_rows]).nonzero()[:, 0]
+        self.others = others[:: 1 + 64 * len(others) * labels.rows[0].numel() // constants.BUDGET]
+        self.truth = labels.distributions()
+        splits = torch.arange(int(fold.max()) + 1, device=fold.device)
+        self.seen = (fold[:, None] != splits).to(self.truth.dtype)[..., None, None]
+        self.known = self.truth[:, None] * self.seen
+        self.counts = self.known.sum(0)
+        self.shares = (self.counts + 0.5) / (self.counts + 0.5).sum(2, keepdim=True)
+        # Soft labels vary less than class ids of the same frequencies, for which this is 1.
+        variance, mean = torch.var_mean(self.truth, 0, correction=0)
+        ratio = variance.sum(1, keepdim=True) / (mean * (1 - mean)).sum(1, keepdim=True)
+        self.dispersion = ratio.nan_to_num_(1, 1).clamp_(1e-12, 1)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """The mean over the labels that each split sees."""
+        return (rows * self.seen).sum(0) / self.seen.sum(0).clamp_(min=1)
+
+    def centred(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean(rows)) * self.seen
+
+    def hold(self, beliefs: Tensor, known: Tensor | None = None) -> Tensor:
+        """Overwrites the beliefs of the nodes whose labels a split sees."""
+        held = torch.addcmul(self.known if known is None else known, beliefs[self.nodes], 1 - self.seen)
+        return beliefs.index_copy_(0, self.nodes, held)
+
+    def held_out(self, scores: Tensor) -> Tensor:
+        """`[labels, tasks, classes]`: each labelled node's scores in the split that lacks it."""
+        return scores[self.nodes, self.fold]
+
+    def scaled(self, scores: Tensor) -> Tensor:
+        """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
+        squares = scores.square()
+        if len(self.others):
+            squares.index_copy_(0, self.nodes, squares[self.nodes] * (1 - self.seen))
+        count = self.size - self.seen.sum(0) * bool(len(self.others))
+        mean = squares.sum(0).mean(2, keepdim=True) / count
+        # Scores far below the labels' own spread are rounding error, which must stay small.
+        factor = inverse_power(mean.clamp_(min=1e-8 * self.dispersion), 0.5)
+        return scores.mul_(factor.expand(scores.shape[1:]).contiguous())
+
+
+def contrast(scores: Tensor) -> Tensor:
+    """Each row less its mean over the classes."""
+    return scores - scores.mean(-1, keepdim=True)

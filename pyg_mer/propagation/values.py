@@ -1,0 +1,99 @@
+"""Predicts a number for every node."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from pyg_mer.checks import check_choice
+from pyg_mer.inputs import Adjacency, as_dense
+from pyg_mer.kernels import precision
+from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
+from pyg_mer.propagation.blend import Blend
+from pyg_mer.propagation.labels import count_rows, masked_nodes
+from pyg_mer.propagation.problem import read_problem
+
+# Numbers become soft labels this close to a half, where the logistic model is linear.
+REACH = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class ValueResult:
+    """The outcome of propagating numbers.
+
+    Attributes:
+        values: A prediction for every node, shaped like `y`. Known nodes keep their values.
+        labelled: The ids of the known nodes, ascending.
+        out_of_fold: Their predictions from the other known values.
+        estimated_r2: The share of the known values' variance that `out_of_fold` explains.
+        weights: Each source's weight, by name, as in `ImbalancedResult`.
+    """
+
+    values: Tensor = field(repr=False)
+    labelled: Tensor = field(repr=False)
+    out_of_fold: Tensor = field(repr=False)
+    estimated_r2: float
+    weights: dict[str, Any] = field(repr=False)
+
+
+class ValuePropagation(Propagation):
+    """Predicts real values on a graph from the known ones, with nothing to tune.
+
+    It has the experts, the settings and the inputs of `ImbalancedLabelPropagation`.
+
+    Example:
+        >>> path = torch.stack([torch.arange(99), torch.arange(1, 100)])
+        >>> values = ValuePropagation()(torch.arange(100.0), path, torch.arange(0, 100, 3))
+        >>> bool(45 < values[50] < 55)
+        True
+    """
+
+    def __init__(
+        self,
+        *,
+        decay: float | Literal["auto"] = "auto",
+        tol: float = 1e-6,
+        max_iter: int = 10_000,
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(tol, max_iter)
+        check_auto_or_positive("decay", decay, or_zero=True)
+        check_choice("progress", progress, (None, True, False))
+        self.decay, self.progress = decay, progress
+
+    def forward(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None = None,
+        edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
+    ) -> Tensor:  # fmt: skip
+        """Returns a value for every node. `y` is `[num_nodes]` or `[num_nodes, 1]`, NaN if unknown."""
+        return self.solve(y, edge_index, mask, edge_weight, x=x).values
+
+    def solve(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None = None,
+        edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
+    ) -> ValueResult:  # fmt: skip
+        """Takes the arguments of `forward`, and also says how good the values are."""
+        y = as_dense("y", y)
+        with plain_arithmetic(y):
+            if y.numel() != count_rows(y):
+                raise ValueError(f"'y' has shape {list(y.shape)}. Predict one column at a time.")
+            nodes = masked_nodes(as_dense("mask", mask), len(y), y.device)
+            nodes = nodes[~y.flatten()[nodes].isnan()]
+            known = y.flatten()[nodes].double()
+            if len(known) == 0 or known.isinf().any():
+                raise ValueError("'y' needs known values, all finite. Mark the others with NaN.")
+            mean = known.mean()
+            scale = (known - mean).abs().max().clamp(min=1e-300) / REACH
+            rows = known.new_zeros(len(y), 2)
+            rows[nodes] = 0.5 + ((known - mean) / scale)[:, None] * known.new_tensor([-1, 1])
+            problem = read_problem(rows.to(precision(y.dtype)), edge_index, nodes, edge_weight, 2, "all", True)
+            found = Blend(self.decay, self._stopping, self.progress)(problem, x)
+            values, held_out = (
+                mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
+                for logits in (found.logits, found.held_out)
+            )
+        self._check(found.convergence)
+        error = (held_out - known).square().sum() / (known - mean).square().sum()
+        values = values.index_copy_(0, nodes, known).to(precision(y.dtype)).view(y.shape)
+        return ValueResult(values, nodes, held_out.to(values.dtype), float(1 - error), found.weights)
