@@ -41,6 +41,7 @@ PAGES = {
     "mixture": Page("Choosing the mixed heads", "mergcn.mixture"),
     "sampling": Page("Neighbour sampling", "mergcn.sampling"),
     "propagation": Page("Label propagation on the graph alone", "propagation.accuracy"),
+    "propagation-any-graph": Page("Label propagation on any graph", "propagation.any_graph"),
     "propagation-features": Page(
         "Label propagation with features or a prior", "propagation.features"
     ),

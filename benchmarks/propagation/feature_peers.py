@@ -1,5 +1,6 @@
 """The methods that use node features, which `x` and `prior` are compared with."""
 
+from collections.abc import Callable
 from itertools import product
 
 import scipy.sparse
@@ -28,22 +29,37 @@ def logistic(x: Tensor | scipy.sparse.csr_array, y: Tensor, nodes: Tensor, check
     return max(found, key=lambda scores: accuracy(scores, y, check))
 
 
-def gcn(x: SparseMatrix, graph: Graph, nodes: Tensor, check: Tensor) -> Tensor:
-    """Kipf and Welling's two layers, at the epoch that does best on the nodes `check`."""
+def gcn(
+    x: SparseMatrix, graph: Graph, nodes: Tensor, check: Tensor, skip: bool = False,
+    merit: Callable[[Tensor, Tensor, Tensor], float] = accuracy,
+) -> Tensor:  # fmt: skip
+    """Kipf and Welling's two layers, at the epoch that does best on the nodes `check`.
+
+    With `skip`, each layer also has weights for the node itself.
+    """
     y = graph.y
     (row, col), weight = gcn_norm(graph.edge_index, num_nodes=len(y))
     smooth = SparseMatrix.from_entries(row, col, weight, (len(y), len(y))).for_training()
-    layers = torch.nn.Linear(x.shape[1], WIDTH), torch.nn.Linear(WIDTH, int(y.max()) + 1)
+    sizes = (x.shape[1], WIDTH), (WIDTH, int(y.max()) + 1)
+    layers = [torch.nn.Linear(given, made * (1 + skip)) for given, made in sizes]
     first, second = layers = torch.nn.ModuleList(layers).to(y.device)
     optimizer = torch.optim.Adam(layers.parameters(), lr=0.01, weight_decay=5e-4)
     best = (-1.0, y)
+
+    def convolve(rows: Tensor) -> Tensor:
+        return (
+            smooth.multiply(*(half.contiguous() for half in rows.chunk(2, 1)))
+            if skip
+            else smooth @ rows
+        )
+
     for _ in range(EPOCHS):
-        hidden = (smooth @ (x @ first.weight.T) + first.bias).relu()
+        hidden = (convolve(x @ first.weight.T) + first.bias[:WIDTH]).relu()
         with torch.no_grad():
-            logits = smooth @ second(hidden)
-            best = max(best, (accuracy(logits, y, check), logits), key=lambda each: each[0])
+            logits = convolve(second(hidden))
+            best = max(best, (merit(logits, y, check), logits), key=lambda each: each[0])
         optimizer.zero_grad()
-        F.cross_entropy((smooth @ second(F.dropout(hidden)))[nodes], y[nodes]).backward()
+        F.cross_entropy(convolve(second(F.dropout(hidden)))[nodes], y[nodes]).backward()
         optimizer.step()
     return best[1].softmax(1)
 

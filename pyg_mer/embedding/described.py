@@ -15,8 +15,10 @@ class Described(NamedTuple):
     features: Features | None  # each node's own, without units or gaps. None without columns.
 
 
-def describe(x: Any, adjacency: SparseMatrix, embedding_dim: int = 512) -> Described:
+def describe(
+    x: Any, adjacency: SparseMatrix, embedding_dim: int = 512, progress: bool | None = None
+) -> Described:
     """Reads the caller's `x` once, for a graph that is checked and undirected already."""
     graphs = single(on_adjacency(x, adjacency))
-    embedding, prepared = LowRankEmbedding(embedding_dim)._fit_and_embed(graphs, None, None)
+    embedding, prepared = LowRankEmbedding(embedding_dim)._fit_and_embed(graphs, progress, None)
     return Described(embedding, None if prepared is None else prepared.x)

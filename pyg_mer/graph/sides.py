@@ -19,7 +19,11 @@ def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
     elif isinstance(graph, EdgeIndex):
         sizes = graph.sparse_size()
     # An `EdgeIndex` may have taken its sizes from its largest ids, and then states no sides.
-    if None in sizes or sizes[0] == sizes[1] or (isinstance(graph, EdgeIndex) and rows > max(sizes)):
+    if (
+        None in sizes
+        or sizes[0] == sizes[1]
+        or (isinstance(graph, EdgeIndex) and rows > max(sizes))
+    ):
         return inputs.read_edges(graph, weight, rows)
     if rows not in sizes:
         raise ValueError(
@@ -44,6 +48,8 @@ def directions(edges: Edges, undirected: SparseMatrix) -> dict[str, SparseMatrix
     # The larger of two directions sums to more than the edges do, unless the two are equal.
     if weight.sum(dtype=torch.float64) >= total * (1 - 1e-6):
         return {}
-    values = (weight.double() * (len(undirected.values) / total)).to(undirected.dtype)
-    sent = SparseMatrix.from_entries(source, target, values, (size, size)).merged()
+    kept = weight.nonzero()[:, 0]
+    values = (weight[kept].double() * (len(undirected.values) / total)).to(undirected.dtype)
+    values.clamp_(min=torch.finfo(values.dtype).tiny ** 0.75)  # Its inverse must be finite.
+    sent = SparseMatrix.from_entries(source[kept], target[kept], values, (size, size)).merged()
     return {"targets": sent, "sources": sent.t()}

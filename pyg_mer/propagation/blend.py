@@ -52,14 +52,19 @@ class Blend:
         )
         splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
         hints = None if prior is None else Hints.of(prior, walk, splits)
-        expected = dict(constants.WITHOUT_X if x is None else constants.WITH_X)
+        expected, tol = (
+            dict(constants.WITHOUT_X if x is None else constants.WITH_X),
+            self.stopping.tol,
+        )
         with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
             views = make_views(problem, x, keys, self.progress)
             bar.update()
-            experts, decay, convergence = diffusion(problem, splits, self.gamma, self.decay, self.stopping)
+            experts, decay, convergence = diffusion(
+                problem, splits, self.gamma, self.decay, self.stopping
+            )
             bar.update()
             embedding = views.get("smoothed features")
-            experts |= {name: ridge(views.pop(name), splits) for name in list(views)}
+            experts |= {name: ridge(views.pop(name), splits, tol) for name in list(views)}
             bar.update()
             if hints is not None and not hints.memorised:
                 experts |= hints.experts(splits)
@@ -70,7 +75,8 @@ class Blend:
             logits = first.logits(experts)
             if splits.dispersion.min() < 0.999:  # A wrong class id says too little to pass on.
                 experts["neighbours' errors"] = spread_errors(logits, walk, splits)
-            beliefs = _beliefs(logits, first.offsets, splits, walk if x is None and prior is None else None)
+            graph_alone = x is None and prior is None
+            beliefs = _beliefs(logits, first.offsets, splits, walk if graph_alone else None)
             experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
             weights = fit_weights(experts, expected, splits)
             logits = weights.logits(experts)
@@ -83,7 +89,7 @@ class Blend:
             logits += pull(logits, shares, splits)
         if self.balanced:
             held_out, logits = held_out - splits.shares[0].log(), logits - shares.log()
-        named = {name: each.squeeze(1).squeeze().tolist() for name, each in weights.of_experts.items()}
+        named = {name: w.squeeze().tolist() for name, w in weights.of_experts.items()}
         return Blended(logits, held_out, named, decay, convergence)
 
     def from_positives(self, problem: Problem, x: object) -> Tensor:
@@ -92,11 +98,12 @@ class Blend:
         All other nodes stand in for negatives, as in Elkan and Noto (2008), so every node's odds
         are out of fold.
         """
-        labels, has_label = problem.labels, problem.labels.is_labelled()
-        rows = torch.stack([~has_label, has_label], 1)[: labels.num_rows, None].to(labels.rows.dtype)
-        everyone = labels._replace(nodes=torch.arange(len(rows), device=rows.device), rows=rows)
+        labels = problem.labels
+        positive = labels.is_labelled()[: labels.num_rows, None].to(labels.rows.dtype)
+        nodes = torch.arange(labels.num_rows, device=positive.device)
+        everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
         odds = self(pose(problem.graph, everyone), x).held_out.diff().double().exp()
-        return (odds / odds.mean()).to(rows.dtype)
+        return (odds / odds.mean()).to(positive.dtype)
 
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:

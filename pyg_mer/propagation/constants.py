@@ -2,15 +2,32 @@
 
 # What a source weighs before any label is read, which decides while labels are few. These expect
 # linked nodes to be alike, and any other source starts at 0.
-WITHOUT_X = {"nearby labels": 0.15, "label density": 0.3, "shared neighbours": 0.04, "neighbours' neighbours": 0.3}
-WITH_X = {"nearby labels": 0.05, "label density": 0.05, "neighbours' neighbours": 0.05, "own features": 0.05, "smoothed features": 0.25, "non-linear features": 0.1, "self-trained features": 0.6}
+WITHOUT_X = {
+    "nearby labels": 0.15,
+    "label density": 0.3,
+    "shared neighbours": 0.04,
+    "neighbours' neighbours": 0.3,
+}
+WITH_X = {
+    "nearby labels": 0.05,
+    "label density": 0.05,
+    "neighbours' neighbours": 0.05,
+    "own features": 0.05,
+    "smoothed features": 0.25,
+    "non-linear features": 0.1,
+    "self-trained features": 0.6,
+}
 WITH_PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
+# What the graph, a memorised prior and its neighbours' weigh, since no label can judge those.
+POOLED = 0.4, 0.5, 0.8
 # A weight's prior is normal below this size, and log-normal above it.
-SMALL_WEIGHT = 0.05
+SMALL_WEIGHT = 0.03
+# Beyond this many labels, most predict each other, and a pair is one piece of evidence, not two.
+MANY_LABELS = 300
 # Self-training needs beliefs that are surer than their accuracy warrants.
 SHARPNESS = 5.0
 # The ridge penalty of self-training, for each node. It leaves the embedding's leading directions.
-NODE_PENALTY = 0.003
+NODE_PENALTY = 0.002
 # How far the classes' predicted sizes are pulled towards their estimated shares, from 0 to 1.
 FIRMNESS = 0.6
 # Chance explains a squared difference of up to this many times its variance.
@@ -22,8 +39,6 @@ CUT_POWER = 16
 # How far errors and a prior are averaged. Further hops change little.
 HOPS = 8
 # These set the cost. More folds, columns or solver steps gain under 0.2 points.
-FOLDS, WIDTH, PROFILE_WIDTH, STEPS = 5, 512, 32, 20
+FOLDS, WIDTH, PROFILE_WIDTH, STEPS = 5, 512, 32, 30
 # The entries of one source's scores, above which folds, columns and judged labels are cut back.
 BUDGET = 2**25
-PG,PO,PN,A0,A1,PRINT=.5,.5,.7,0,.1,0
-EV=lambda n:1

@@ -68,7 +68,7 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         gamma_: The `gamma` given, or `None` if it is automatic or `balanced` is set.
         ranking_: `ImbalancedResult.ranking` for the samples of `fit`, `[samples, classes]`.
         n_iter_: The number of solver steps.
-        estimated_accuracy_: The cross-validated accuracy on the labels, or `None` for a fixed `gamma`.
+        estimated_accuracy_: The cross-validated accuracy, or `None` for a fixed `gamma`.
 
     Example:
         >>> X = [[0.0], [0.1], [0.3], [5.0], [5.1], [5.3]]

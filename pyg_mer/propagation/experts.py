@@ -33,22 +33,22 @@ def diffusion(
     lift = torch.addcmul(spread(potential.bias * weight), potential.values, spread(fading * weight))
     towards = contrast(lift if gamma is None else spread(potential.bias) + gamma * potential.values)
     # Scores span orders of magnitude, so rows get about the same length unless they are faint.
-    size = towards.norm(dim=2, keepdim=True)
+    size = towards.clamp_(-1e6, 1e6).norm(dim=2, keepdim=True)
     towards /= size.hypot(size.sqrt().mean(0).square_().clamp_(min=1e-4))
     density = contrast(lift.relu_().add_(0.5).log_())
+    towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    found = {name: splits.scaled(each.view(-1, *splits.counts.shape)) for name, each in found.items()}
     return found, float(potential.decay.min()), potential.convergence
 
 
-def ridge(view: Features, splits: Splits) -> Tensor:
+def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
     """Regression on the labels with a penalty of 1, by conjugate gradients on all splits."""
     rows = view.index_select(0, splits.nodes)
     columns = rows.t().contiguous() if isinstance(rows, Tensor) else rows.t()
     # The root is halfway between counting each label and each class the same.
     targets = contrast(splits.centred(splits.known) * splits.shares.rsqrt())
     search = Search.start(_times(columns, targets))
-    goal = 1e-6 * float(search.state[0])
+    goal = tol * float(search.state[0])
     for _ in range(constants.STEPS):
         image = _times(columns, splits.centred(_times(rows, search.direction)))
         search.step(image.add_(search.direction), goal)

@@ -90,7 +90,8 @@ class ImbalancedResult(PropagationResult):
             with plain_arithmetic(counts):
                 return labels.widen(given.blend.from_positives(given.problem, given.x))
         support, spread = Support(graph).of_nodes, graph.components.spread
-        return labels.widen(given.fading.ranking(given.fading.values, support, spread))
+        ranking = given.fading.ranking(given.fading.values, support, spread)
+        return labels.widen(ranking[: labels.num_rows])
 
     def with_gamma(self, gamma: float) -> "ImbalancedResult":
         """The result that this fixed `gamma` gives. On the graph alone, one solve serves all."""
@@ -244,7 +245,9 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
         fixed, scores = fit_fixed(potential, chosen)
         outputs = finish(problem, scores, fixed.probabilities(potential.values, spread))
         decay = float(potential.decay.min())
-        return ImbalancedResult(*outputs, *potential.convergence, chosen, decay, given, fixed, labels.nodes)
+        return ImbalancedResult(
+            *outputs, *potential.convergence, chosen, decay, given, fixed, labels.nodes
+        )
 
     blend = replace(given.blend, gamma=chosen, balanced=balanced)
     logits, held_out, weights, decay, convergence = blend(problem, given.x, given.prior)
@@ -256,5 +259,7 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
         logits = logits.where(problem.reached()[:, None, None], usual)
     hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
     outputs = finish(problem, contrast(logits), softmax(logits))
-    quality = labels.nodes, labels.widen(softmax(held_out)), float(hits.mean()), weights
-    return ImbalancedResult(*outputs, *convergence, chosen, decay, given, logits, *quality)
+    return ImbalancedResult(
+        *outputs, *convergence, chosen, decay, given, logits, labels.nodes,
+        labels.widen(softmax(held_out)), float(hits.mean()), weights,
+    )  # fmt: skip

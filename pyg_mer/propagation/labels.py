@@ -53,7 +53,6 @@ class Labels(NamedTuple):
 
     def widen(self, values: Tensor) -> Tensor:
         """A column for each tag or class, of zeros for a class without a label."""
-        values = values[: self.num_rows]
         if self.multilabel:
             return values[..., 1].contiguous()
         if len(self.classes) == self.num_classes:

@@ -56,24 +56,31 @@ class Hints(NamedTuple):
     def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
-        # A model is surer of the nodes that it was fitted on.
-        known, others = (varying[nodes].amax(2).mean(1) for nodes in (splits.nodes, splits.others))
-        gap, variance = known.mean() - others.mean(), (others - others.mean()).square().mean()
-        surprise = gap * gap.abs() / (variance + 1e-9) / (1 / len(known) + 1 / max(len(others), 1))
+        # A model is surer of the nodes that it was fitted on than of others that it classes alike.
+        (top, predicted), nodes, others = varying.max(2), splits.nodes, splits.others
+        usual = torch.zeros_like(own[0].T)
+        usual.scatter_reduce_(0, predicted[others], top[others], "mean", include_self=False)
+        excess = (top - usual.gather(0, predicted)).mean(1)
+        variance = excess[others].square().mean() + 1e-6 * top.square().mean()
+        gap = excess[nodes].mean().relu_()
+        surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
         return cls(own, near, bool(surprise > 2 * constants.CHANCE))
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
-        found = {"prior": self.own, "neighbours' prior": self.near}
-        return {name: splits.scaled(each[:, None].repeat(1, len(splits.counts), 1, 1)) for name, each in found.items()}
+        own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
+        return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
     def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Pools a memorised prior with the graph's logits. No label can judge it, or its neighbours.
+        """Pools a memorised prior with the graph's logits, as no label can judge it.
 
         It stays as it is where its predictions for neighbours are unrelated.
         """
-        own, near = (each * inverse_power(each.square().mean((0, 2), keepdim=True), 0.5) for each in (self.own - self.own.mean(0), self.near))
-        pooled = constants.PG*logits + constants.PO * own + constants.PN * near
+        own, near = (
+            each * inverse_power(each.square().mean((0, 2), keepdim=True), 0.5)
+            for each in (self.own - self.own.mean(0), self.near)
+        )
+        pooled = torch.stack([logits, own, near], 3) @ logits.new_tensor(constants.POOLED)
+        pooled += pull(pooled, shares, splits)
         agreement = (own * near).mean((0, 2), keepdim=True)
-        if constants.PRINT: print(round(float(agreement),2),end=' ')
-        return self.own.lerp(pooled + pull(pooled, shares, splits), ((agreement-constants.A0)/constants.A1).clamp_(0, 1))
+        return self.own.lerp(pooled, agreement.mul_(2).clamp_(0, 1).square_())

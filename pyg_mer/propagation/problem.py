@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_same_device
+from pyg_mer.graph.parts import Parts
 from pyg_mer.graph.sides import directions, read_sides
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import as_dense
 from pyg_mer.kernels import precision
 from pyg_mer.propagation.labels import Form, Labels, count_rows, holds_ids, read_labels
-from pyg_mer.graph.parts import Parts
 from pyg_mer.sparse import SparseMatrix
 
 
@@ -33,7 +33,9 @@ class RescaledGraph(NamedTuple):
         adjacency = self.adjacency.with_values(self.adjacency.values.double())
         degree = _degree(adjacency)
         volume = self.components.sum(degree)
-        return self._replace(adjacency=adjacency, degree=degree, volume=volume, unit=self.unit.double())
+        return self._replace(
+            adjacency=adjacency, degree=degree, volume=volume, unit=self.unit.double()
+        )
 
     def mean_edge_weight(self) -> Tensor:
         """The whole graph's, in the unit of each node's component. It is 1 at an isolated node."""
@@ -103,4 +105,6 @@ def _rescale(adjacency: SparseMatrix, directed: dict[str, SparseMatrix]) -> Resc
     mean, size = components.mean(degree), components.sizes.to(weight.dtype)[:, None, None]
     factor = components.spread(mean.reciprocal()).expand_as(degree)
     adjacency = adjacency.scaled(rows=factor.flatten())
-    return RescaledGraph(adjacency, degree * factor, components, size, mean * largest * (size > 1), directed)
+    return RescaledGraph(
+        adjacency, degree * factor, components, size, mean * largest * (size > 1), directed
+    )

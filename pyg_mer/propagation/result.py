@@ -61,4 +61,10 @@ def finish(
         # A prior can still tell the nodes apart.
         shared = ~labels.rows[..., 0].any(0)
         one_class = bool((probabilities[:, shared, 1] == 1).all(0).any())
-    return labels.widen(scores), labels.widen(probabilities), one_class, problem.reached()[: labels.num_rows]
+    own = slice(labels.num_rows)
+    return (
+        labels.widen(scores[own]),
+        labels.widen(probabilities[own]),
+        one_class,
+        problem.reached()[own],
+    )

@@ -17,11 +17,18 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
     """
     if not len(splits.others):
         return 0 * splits.shares[0]
-    known, others = softmax(splits.held_out(logits)), softmax(logits[splits.others, 1:]).flatten(0, 1)
+    known, others = (
+        softmax(splits.held_out(logits)),
+        softmax(logits[splits.others, 1:]).flatten(0, 1),
+    )
     usual = known.mean(0)
     variance = others.var(0, correction=0) + known.var(0, correction=0) + 1e-12
     deviance = ((others.mean(0) - usual).square_() / variance).mean(1, keepdim=True)
-    deviance *= 2 / (1 / len(known) + 1 / len(splits.others)) / (1 + constants.SCARCE_LABELS * known.size(2) / len(known))
+    deviance *= (
+        2
+        / (1 / len(known) + 1 / len(splits.others))
+        / (1 + constants.SCARCE_LABELS * known.size(2) / len(known))
+    )
     belief = (1 - constants.CHANCE / deviance).nan_to_num_(0).relu_()
     ratio = usual.new_ones(usual.shape)
     for _ in range(constants.STEPS if belief.any() else 0):
@@ -34,6 +41,7 @@ def pull(logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
     # Counts more even than chance would leave them were chosen so, and say nothing of the sizes.
     unevenness = contrast(splits.counts[0]).square().sum(1, keepdim=True) / len(splits.nodes)
     firmness = constants.FIRMNESS * (constants.CHANCE * unevenness).clamp_(max=1)
+    firmness *= (splits.counts[0] > 0).all(1, keepdim=True)  # Nor do those that miss a class.
     chances, factors = softmax(logits), torch.ones_like(shares)
     for _ in range(4):
         factors = (factors * shares / _mean(chances, factors).clamp_(min=1e-9)) ** firmness

@@ -41,8 +41,7 @@ class Splits:
 
     def __init__(self, labels: Labels, keys: Tensor, folds: int) -> None:
         """Each class's labels are dealt to the folds in turn, in the order of their `keys`."""
-        self.nodes, self.size = labels.nodes, labels.num_nodes
-        self.turn = turns(labels, keys)
+        self.nodes, self.size, self.turn = labels.nodes, labels.num_nodes, turns(labels, keys)
         self.fold = fold = self.turn % folds + 1
         # A sample of the unlabelled nodes is enough to compare them with the labelled ones.
         others = (~labels.is_labelled()[: labels.num_rows]).nonzero()[:, 0]
@@ -67,7 +66,9 @@ class Splits:
 
     def hold(self, beliefs: Tensor, known: Tensor | None = None) -> Tensor:
         """Overwrites the beliefs of the nodes whose labels a split sees."""
-        held = torch.addcmul(self.known if known is None else known, beliefs[self.nodes], 1 - self.seen)
+        held = torch.addcmul(
+            self.known if known is None else known, beliefs[self.nodes], 1 - self.seen
+        )
         return beliefs.index_copy_(0, self.nodes, held)
 
     def held_out(self, scores: Tensor) -> Tensor:

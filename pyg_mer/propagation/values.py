@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice
@@ -66,7 +65,7 @@ class ValuePropagation(Propagation):
         self, y: Array, edge_index: Adjacency | Array, mask: Array | None = None,
         edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
     ) -> Tensor:  # fmt: skip
-        """Returns a value for every node. `y` is `[num_nodes]` or `[num_nodes, 1]`, NaN if unknown."""
+        """Returns a value for every node. `y` is `[num_nodes]` or a column, NaN if unknown."""
         return self.solve(y, edge_index, mask, edge_weight, x=x).values
 
     def solve(
@@ -87,13 +86,16 @@ class ValuePropagation(Propagation):
             scale = (known - mean).abs().max().clamp(min=1e-300) / REACH
             rows = known.new_zeros(len(y), 2)
             rows[nodes] = 0.5 + ((known - mean) / scale)[:, None] * known.new_tensor([-1, 1])
-            problem = read_problem(rows.to(precision(y.dtype)), edge_index, nodes, edge_weight, 2, "all", True)
+            rows = rows.to(precision(y.dtype))
+            problem = read_problem(rows, edge_index, nodes, edge_weight, 2, "all", blended=True)
             found = Blend(self.decay, self._stopping, self.progress)(problem, x)
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
                 for logits in (found.logits, found.held_out)
             )
         self._check(found.convergence)
-        error = (held_out - known).square().sum() / (known - mean).square().sum()
+        error = ((held_out - known).square().sum() / (known - mean).square().sum()).nan_to_num_(
+            0, 0
+        )
         values = values.index_copy_(0, nodes, known).to(precision(y.dtype)).view(y.shape)
-        return ValueResult(values, nodes, held_out.to(values.dtype), float(1 - error), found.weights)
+        return ValueResult(values, nodes, held_out.to(values), float(1 - error), found.weights)

@@ -11,8 +11,10 @@ from pyg_mer.propagation import constants
 from pyg_mer.propagation.problem import Problem
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
+Views = dict[str, Features]
 
-def make_views(problem: Problem, x: object, keys: Tensor, progress: bool | None) -> dict[str, Features]:
+
+def make_views(problem: Problem, x: object, keys: Tensor, progress: bool | None) -> Views:
     """Each has a row for every node, and rows of mean square 1. `keys` picks the landmarks."""
     graph, views, columns = problem.graph, {}, []
     adjacency, walk = graph.in_mean_weights(), random_walk(graph.adjacency)
@@ -21,7 +23,7 @@ def make_views(problem: Problem, x: object, keys: Tensor, progress: bool | None)
         columns += [unit(degree), unit(walk @ degree)]
         # As in TF-IDF, a link to a node that everybody links to says little.
         popularity = (matrix if matrix is adjacency else matrix.t()).row_sums()
-        rows = matrix.scaled(cols=(len(keys) / popularity.clamp_(min=1)).log1p_())
+        rows = random_walk(matrix).scaled(cols=(len(keys) / popularity.clamp_(min=1)).log1p_())
         squares = rows.with_values(rows.values.square()).row_sums()
         views[f"shared {name}"] = rows.scaled(rows=inverse_power(squares, 0.5))
     degrees = torch.cat(columns, 1)
@@ -32,7 +34,7 @@ def make_views(problem: Problem, x: object, keys: Tensor, progress: bool | None)
 def _feature_views(
     x: object, problem: Problem, adjacency: SparseMatrix, degrees: Tensor, keys: Tensor,
     progress: bool | None,
-) -> dict[str, Features]:  # fmt: skip
+) -> Views:  # fmt: skip
     size, rows, walk = len(keys), problem.labels.num_rows, random_walk(adjacency)
     width = min(constants.WIDTH, max(4 * constants.BUDGET // size, constants.WIDTH // 4))
     # One side of a two-sided graph has no links of its own, and the other side has no features.
@@ -45,18 +47,19 @@ def _feature_views(
             embedding = unit(walk.multiply(embedding, add=embedding))
     if features is None:
         return {"smoothed features": embedding}
-    views: dict[str, Features] = {"smoothed features": embedding}
+    views: Views = {"smoothed features": embedding}
     own = embedding[:, : min(constants.PROFILE_WIDTH, features.shape[1])].clone()
     if isinstance(features, Tensor):
-        views["own features"] = features = pad(unit(features.to(walk.dtype, copy=True)), (0, 0, 0, size - rows))
+        features = pad(unit(features.to(walk.dtype, copy=True)), (0, 0, 0, size - rows))
         # Standardising drowns the few columns that matter, but the edges show which those are.
         near = walk @ features
         agreement = (near * features).sum(0) * inverse_power(features.square().sum(0))
         views["features that neighbours share"] = unit(near.add_(features).mul_(agreement))
     else:
         values = features.values.to(walk.dtype)
-        values = values * inverse_power(values.square().sum() / rows, 0.5)
-        views["own features"] = _resized(features.with_values(values), len(values), (size, features.shape[1]))
+        features = features.with_values(values * inverse_power(values.square().sum() / rows, 0.5))
+        features = _resized(features, len(values), (size, features.shape[1]))
+    views["own features"] = features
     near, root = walk @ unit(own), adjacency.row_sums().sqrt_()[:, None]
     # A mean over d neighbours varies as 1 / sqrt(d), so that hubs would all look alike.
     profile = torch.cat([own, unit(near * root), unit((walk @ near).mul_(root)), degrees / 2], 1)
@@ -64,7 +67,9 @@ def _feature_views(
 
 
 def _resized(matrix: SparseMatrix, entries: int, shape: tuple[int, int]) -> SparseMatrix:
-    row, col, values = (each[:entries] for each in (matrix.pattern.row, matrix.pattern.col, matrix.values))
+    """The first `entries` of a matrix, in another shape."""
+    parts = matrix.pattern.row, matrix.pattern.col, matrix.values
+    row, col, values = (each[:entries] for each in parts)
     return SparseMatrix.from_entries(row, col, values, shape)
 
 

@@ -36,10 +36,12 @@ def fit_weights(experts: dict[str, Tensor], expected: dict[str, float], splits: 
     # A class's only label cannot be predicted from the others.
     fair = ((splits.counts[fold] > 0) | (truth == 0)).all(2).T[:, None]
     # These are [tasks, classes, experts, labels] and [tasks, classes, labels].
-    held = torch.stack([each[nodes, fold].permute(1, 2, 0) for each in experts.values()], 2).double()
+    held = torch.stack(
+        [each[nodes, fold].permute(1, 2, 0) for each in experts.values()], 2
+    ).double()
     truth, present = truth.permute(1, 2, 0), splits.counts[0, ..., None] > 0
     dispersion = splits.dispersion.double()
-    counted = fair / dispersion[..., None] * constants.EV(len(nodes))
+    counted = fair / dispersion[..., None] * (1 + 1 / (1 + len(nodes) / constants.MANY_LABELS)) / 2
     tasks, classes, count, _ = held.shape
     centre = held.new_tensor([expected.get(name, 0.0) for name in experts] + [0.0] * classes)
     scale = held.new_tensor([constants.SMALL_WEIGHT] * count + [2 / classes] * classes)

@@ -50,63 +50,11 @@ def terms(A, Y, decay):
     return Z, b, counts
 
 
-def with_offsets(logits, target, firmness, offsets, steps):
-    for _ in range(steps):
-        mean = (logits + offsets).softmax(1).mean(0)
-        offsets = firmness / (1 + firmness) * (offsets + (target / mean).log())
-    return offsets
-
-
-def shares(counts):
-    """The target, its firmness and the unevenness of the counts, as the guide states them."""
-    total, C = counts.sum(), len(counts)
-    unevenness = total * (counts / total - 1 / C).square().sum() / (1 - 1 / C)
-    frequency = (counts - 0.5) / (total - C / 2)
-    target = torch.lerp(frequency, torch.full_like(counts, 1 / C), min(1, 0.5 / unevenness))
-    return target, (total / C * unevenness).sqrt() * min(1, 4 * unevenness), unevenness
-
-
 def support(A):
     links = (A > 0).sum(1, keepdim=True).clamp(min=1).double()
     component = torch.from_numpy(connected_components(A.numpy())[1])
     same = (component[:, None] == component).double()
     return (links / (same @ links) * same.sum(1, keepdim=True)).sqrt()
-
-
-def steady_default(A, Y):
-    """The default's probabilities and its trust in the mass, for a connected graph."""
-    d, counts, known = A.sum(1, keepdim=True), Y.sum(0), Y.any(1, keepdim=True)
-    lift = 0.01 * torch.linalg.solve(1.01 * d.flatten().diag() - A, Y) * d.sum() / counts
-    contrast = lift - lift.mean(1, keepdim=True)
-    size = contrast.square().mean(1, keepdim=True).sqrt()
-    direction = contrast / size.hypot(size.sqrt().mean() ** 2 / 2)
-    lift = (1 + (lift - 1) * support(A)).clamp(min=0)
-    mass = ((lift + 0.5) * counts**0.8).log()
-    target, firmness, unevenness = shares(counts)
-    offsets = with_offsets(3 * direction, target, firmness, 0, 8)
-    first, by_mass = 3 * direction + offsets, (32 * mass).softmax(1)
-
-    def cut(beliefs):
-        beliefs = Y.where(known, beliefs)
-        return 1 - (beliefs * (A @ beliefs) / d).sum(1).mean()
-
-    sizes = (by_mass * ~known).sum(0).clamp(min=1e-3)
-    deviance = (counts * (counts / counts.sum() / sizes * sizes.sum()).log()).sum()
-    doubts = (
-        cut(by_mass) / min(0.045, cut((2 * first).softmax(1))),
-        deviance / 2.5,
-        1.8 / unevenness,
-    )
-    trust = 1 / (1 + sum(doubt**8 for doubt in doubts))
-    beliefs, target = first.softmax(1).lerp(by_mass, trust), target.lerp(by_mass.mean(0), trust)
-    offsets = offsets * (1 - trust)
-    for _ in range(2):
-        for _ in range(4):
-            beliefs = A @ Y.where(known, beliefs) / d
-        logits = torch.lerp(direction + 4 * (lift + 0.5).log(), 4 * mass, trust) + 6 * beliefs
-        offsets = with_offsets(1.5 * logits, target, firmness, 1.5 * offsets, 4) / 1.5
-        beliefs = (logits + offsets).softmax(1)
-    return Y.where(known, (0.6 * (logits + offsets)).softmax(1)), trust
 
 
 def communities(sizes=(90, 50, 40), links=4, stray=0.15, signal=1.0):

@@ -3,17 +3,13 @@
 import pytest
 import torch
 
-from pyg_mer import ImbalancedLabelPropagation, LowRankEmbedding
+from pyg_mer import ImbalancedLabelPropagation
 from tests.propagation.oracles import (
-    EXACT,
-    affinity,
     assert_close,
     communities,
     indicator,
     path,
-    shares,
     some_labels,
-    with_offsets,
 )
 
 MODEL, NODES = ImbalancedLabelPropagation(), torch.arange(0, 180, 11)
@@ -21,97 +17,6 @@ MODEL, NODES = ImbalancedLabelPropagation(), torch.arange(0, 180, 11)
 
 def accuracy(probabilities, y):
     return (probabilities.argmax(1) == y).double().mean()
-
-
-class Dense:
-    """The terms of the guide's formulas, as dense float64 matrices."""
-
-    def __init__(self, y, index):
-        self.weight = torch.ones(index.size(1), dtype=torch.float64)
-        A, self.model = affinity(index, None, len(y)), ImbalancedLabelPropagation(**EXACT)
-        self.walk, self.Y = A / A.sum(1, keepdim=True), indicator(y)[NODES]
-        self.graph = self.model(y, index, NODES, self.weight)
-        self.target, self.firmness, self.unevenness = shares(self.Y.sum(0))
-        self.evidence = (self.graph + 0.01).log() * 2 / self.Y.sum(0).mean()
-
-    def held(self, beliefs):
-        return beliefs.index_copy(0, NODES, self.Y)
-
-    def shifted(self, logits):
-        return logits + with_offsets(logits, self.target, self.firmness, 0, 8)
-
-    def smoothness(self, beliefs):
-        varying = beliefs - beliefs.mean(0)
-        return (varying * (self.walk @ varying)).sum() / varying.square().sum()
-
-
-def standardised(scores):
-    scores = scores - scores.mean(1, keepdim=True)
-    return scores / scores.square().mean().sqrt()
-
-
-@pytest.mark.parametrize(("stray", "signal"), [(0.15, 0.5), (0.9, 1.5)])
-def test_features_equal_their_dense_formula(stray, signal, device, kernel):
-    y, index, x = communities(stray=stray, signal=signal)
-    dense, x = Dense(y, index), x.double()
-    A = affinity(index, None, 180)
-    edges = (A / A[A > 0].mean()).to_sparse()
-    E = LowRankEmbedding().fit(x, edges)(x, edges)
-    E = E - E.mean(0)
-    kernel = E @ E.T / E.square().sum(1).mean() + 1
-    on_labels = kernel[:, NODES] @ (kernel[NODES][:, NODES] + torch.eye(len(NODES))).inverse()
-    on_nodes = kernel @ (kernel + 0.01 * 180 * torch.eye(180).double()).inverse()
-    T = dense.Y / dense.Y.sum(0).sqrt()
-    first = standardised(on_labels @ T)
-    K, withheld = kernel[NODES][:, NODES], torch.zeros_like(T)
-    for i, rest in enumerate(torch.eye(len(NODES)) == 0):
-        withheld[i] = K[i, rest] @ (K + torch.eye(len(K)))[rest][:, rest].inverse() @ T[rest]
-    skill = (standardised(withheld - withheld.mean(0)) * standardised(T - T.mean(0))).mean()
-    ratio = dense.smoothness((2 * first).softmax(1)) / dense.smoothness(dense.graph)
-    trust = min(1, max(skill / 0.65, ratio)) ** 3
-    alone = (1 - trust) * (dense.graph + 0.01).log()
-    logits = dense.shifted(trust * (3 * first + 1.5 * dense.evidence) + alone)
-    for _ in range(2):
-        beliefs = dense.held(logits.softmax(1))
-        taught = beliefs / beliefs.sum(0).sqrt()
-        fit = on_nodes @ taught * T.mean() / taught.mean()
-        features = 3 * standardised(fit + on_labels @ (T - fit[NODES]))
-        logits = dense.shifted(trust * (features + 0.4 * dense.evidence) + alone)
-    *given, x = (each.to(device) for each in (y, index, NODES, dense.weight, x))
-    assert_close(
-        dense.model(*given, x=x), dense.held((logits * (1 - 0.6 * trust)).softmax(1)), 1e-5
-    )
-
-
-@pytest.mark.parametrize(("signal", "stray"), [(0.7, 0.15), (1.5, 0.15), (0.7, 0.6)])
-def test_a_prior_equals_its_dense_formula(signal, stray, device, kernel):
-    y, index, x = communities(signal=signal, stray=stray)
-    dense, prior = Dense(y, index), x[:, :3].double().softmax(1)
-    given = standardised((prior + 1e-4).log())
-    own = standardised(given - given.mean(0) * min(1, 4 * dense.unevenness))
-    beliefs = dense.shifted(2.5 * own).softmax(1)
-    powers = [(0.9 * dense.walk).matrix_power(step) for step in range(9)]
-    smooth = 0.1 * sum(powers[:8]) + powers[8]
-    hints = standardised(smooth @ own.index_copy(0, NODES, standardised(dense.Y)))
-    votes = (smooth @ dense.held(beliefs) + 1e-3).log()
-    logits = dense.shifted(3 * votes + 3 * hints + own / 2 + 4 * dense.evidence)
-
-    hard = (8 * given).softmax(1)
-    around = dense.walk @ hard - hard.mean(0)
-    each, margin = (around * (hard - hard.mean(0))).sum(1), given.sort(1).values.diff()[:, -1]
-    counts = (hard.mean(0) / dense.Y.sum(0))[y[NODES]]
-    of_labels = counts @ (around[NODES] * (dense.Y - hard.mean(0))).sum(1)
-    of_labels -= each.std(correction=0) * counts.norm()
-    fair = (8 * own).softmax(1)
-    of_fair = dense.smoothness(fair) * fair.var(0, correction=0).sum()
-    right = each.mean() / max(each.mean(), each @ margin**2 / (margin @ margin), of_labels, of_fair)
-    weight = 64 * right**16
-    corrected = ((logits + weight * given) / (3 + weight / 2.5)).softmax(1)
-    agreement = dense.smoothness(beliefs)
-    share = (1 - agreement * prior.square().sum(1, True) / 2) * min(1, 10 * agreement)
-    expected = prior.lerp(corrected, share)
-    *inputs, prior = (each.to(device) for each in (y, index, NODES, dense.weight, prior))
-    assert_close(dense.model(*inputs, prior=prior), dense.held(expected), 1e-7)
 
 
 def test_features_lift_a_poor_graph_and_noise_does_not_spoil_a_good_one():

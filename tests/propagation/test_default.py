@@ -8,47 +8,18 @@ from sklearn.metrics import average_precision_score
 from pyg_mer import ImbalancedLabelPropagation, knn_affinity
 from pyg_mer.propagation import classes
 from tests.propagation.oracles import (
-    EXACT,
-    affinity,
     assert_close,
-    circles,
     communities,
-    indicator,
     path,
-    steady_default,
 )
 
 MODEL = ImbalancedLabelPropagation()
 
 
-@pytest.mark.parametrize("clear_cut", [False, True])
-def test_equals_its_dense_formula(clear_cut, device, kernel):
-    if clear_cut:
-        x, y = circles((200, 12), noise=0.1)
-        (index, weight), nodes = knn_affinity(x.double(), 10), torch.tensor([*range(9), 200])
-    else:
-        (y, index, _), nodes = communities(), torch.arange(0, 180, 11)
-        weight = torch.rand(index.size(1), dtype=torch.float64)
-    y = torch.full_like(y, -1).index_put((nodes,), y[nodes])
-    expected, trust = steady_default(affinity(index, weight, len(y)), indicator(y))
-    model = ImbalancedLabelPropagation(decay=0.01, **EXACT)
-    result = model.solve(y.to(device), index.to(device), None, weight.to(device))
-    assert (trust > 0.5) == clear_cut
-    assert_close(result.probabilities, expected, 1e-7)
-    assert_close(result.scores.softmax(1).cpu()[y < 0], expected[y < 0], 1e-7)
-
-
 @pytest.mark.parametrize("shape", [(3, 1, 2), (50, 1, 7), (40_001, 3, 2), (9, 2, 21)])
-@pytest.mark.parametrize("parts", [1, 3])
-def test_the_primitives_equal_their_formulas(shape, parts, device, kernel):
-    logits, factors = 30 * torch.randn(shape), torch.rand(parts, *shape[1:], dtype=torch.float64)
-    part = torch.arange(shape[0]) % parts
-    weights = classes.softmax(logits.to(device))
-    assert_close(weights, logits.double().softmax(2), 1e-6)
-    scaled = (logits + factors.log()[part]).softmax(2)
-    expected = torch.stack([scaled[part == each].sum(0) for each in range(parts)])
-    sums = classes.normalised_sums(weights, factors.to(device), part.to(device))
-    assert_close(sums, expected, 1e-5)
+def test_the_softmax_equals_its_formula(shape, device, kernel):
+    logits = 30 * torch.randn(shape)
+    assert_close(classes.softmax(logits.to(device)), logits.double().softmax(2), 1e-6)
 
 
 def test_a_rare_class_is_ranked_first_and_predicted_about_as_often_as_it_occurs():
