@@ -112,5 +112,6 @@ def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix
     sharp += pull(sharp, softmax(splits.shares.log() + label_shift(logits, splits)), splits)
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)
-    # Soft labels stay on their own scale.
-    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion)))
+    # Many labels are best passed on at their true odds, and soft labels on their own scale.
+    scarcity = 1 / (1 + (len(splits.nodes) / constants.MANY_LABELS) ** 2)
+    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * scarcity)))
