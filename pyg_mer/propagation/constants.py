@@ -22,8 +22,8 @@ WITH_PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
 POOLED = 0.4, 0.5, 0.8
 # A weight's prior is normal below this size, and log-normal above it.
 SMALL_WEIGHT = 0.03
-# Beyond this many labels, beliefs need no sharpening. And most labels then predict each other, which
-# is one piece of evidence and not two.
+# Beyond this many labels, beliefs need no sharpening. And most labels then predict each other,
+# which is one piece of evidence and not two.
 MANY_LABELS = 300
 # Self-training needs beliefs that are surer than their accuracy warrants.
 SHARPNESS = 5.0

@@ -135,9 +135,10 @@ def read_labels(
 
 
 def check_are_classes(labels: Labels) -> None:
-    """One label a class is a task for a few classes. For dozens, the ids are surely numbers."""
+    """Dozens of ids that nearly all differ are numbers, unless they are a few shots at classes."""
     count, classes = len(labels.nodes), labels.rows.size(2)
-    if count >= classes > max(0.8 * count, 30):
+    few_shots = labels.classes[-1] < 1.25 * classes < labels.num_rows / 2
+    if count >= classes > max(0.8 * count, 30) and not few_shots:
         raise ValueError(
             f"'y' has {classes} classes among {count} labels. If they are numbers to predict, use "
             "ValuePropagation. If they are classes, label more nodes or pass a fixed 'gamma'."

@@ -73,12 +73,16 @@ def test_new_points_solve_their_own_row(container):
 
 
 @pytest.mark.parametrize("graph", [connected_graph(), random_graph("disconnected")])
-def test_a_node_s_own_weights_give_its_own_results_by_default(graph):
+def test_a_new_point_takes_the_mean_of_its_neighbours_logits(graph):
     A, y = affinity(*graph, 12).numpy(), some_labels().numpy()
     model = ImbalancedLabelClassifier(affinity="precomputed", tol=1e-12)
     with warnings.catch_warnings(action="ignore"):
         own = model.fit(A, y).predict_proba(A[7:])
-        np.testing.assert_allclose(own, model.label_distributions_[7:], atol=1e-9)
+        scores = ImbalancedLabelPropagation(tol=1e-12).solve(y, scipy.sparse.csr_array(A)).scores
+        expected = (torch.tensor(A[7:] / A[7:].sum(1, keepdims=True)) @ scores).softmax(1)
+        linked = A[7:].any(1)
+        np.testing.assert_allclose(own[linked], expected[linked], atol=1e-9)
+        assert 0 <= model.estimated_accuracy_ <= 1
         np.testing.assert_allclose(model.decision_function(A[7:]), np.log(own))
         model.fit(A, np.where(y == 0, 0, -1))
     np.testing.assert_allclose(model.decision_function(A[7:]), model.ranking_[7:, 0], atol=1e-9)

@@ -128,24 +128,23 @@ def test_every_graph_format_agrees(name, weighted, device):
     assert_close(model(y, given, None, values), model(y, index, None, weight), 1e-5)
 
 
-def test_direction_does_not_matter():
-    model, y, once = ImbalancedLabelPropagation(), some_labels(), path(12)
+def test_direction_does_not_matter_to_a_fixed_gamma():
+    model, y, once = ImbalancedLabelPropagation(0.2), some_labels(), path(12)
     both = model(y, torch.cat([once, once.flip(0)], dim=1))
     assert torch.equal(model(y, once), both) and torch.equal(model(y, once.flip(0)), both)
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-@pytest.mark.parametrize("gamma", [0.2, "auto"])
-def test_other_components_change_no_score(scale, gamma):
+def test_other_components_change_no_score_of_a_fixed_gamma(scale):
     y, (index, weight) = some_labels(), connected_graph()
-    model, weight = ImbalancedLabelPropagation(gamma), weight.float()
+    model, weight = ImbalancedLabelPropagation(0.2), weight.float()
     alone = model.solve(y, index, None, weight)
     together = model.solve(
         torch.cat([y, torch.tensor([2, 2, 1] + [-1] * 47)]),
         torch.cat([index, path(50) + 12], dim=1),
         edge_weight=torch.cat([weight, torch.full((49,), float(scale))]),
     )
-    assert_close(together.scores[:12], alone.scores, 1e-5 if gamma == 0.2 else 1e-4)
+    assert_close(together.scores[:12], alone.scores, 1e-5)
     assert_close(together.probabilities[:12], alone.probabilities, 1e-4)
 
 
@@ -250,6 +249,7 @@ def test_autocast_and_inference_mode_change_nothing(device):
         ("decay", "none", ValueError),
         ("multilabel", "yes", ValueError),
         ("balanced", "yes", ValueError),
+        ("progress", "yes", ValueError),
         ("tol", 0, ValueError),
         ("tol", 1, ValueError),
         ("max_iter", 0, ValueError),

@@ -1,0 +1,252 @@
+"""The blend, on problems whose best answer is known."""
+
+import pytest
+import torch
+from sklearn.metrics import average_precision_score
+from torch.nn.functional import nll_loss
+from torch_geometric.utils import grid, to_undirected
+
+from pyg_mer import ImbalancedLabelPropagation
+from pyg_mer.graph.smoothing import random_walk
+from pyg_mer.propagation import constants, experts
+from pyg_mer.propagation.problem import read_problem
+from pyg_mer.propagation.solver import Stopping
+from pyg_mer.propagation.splits import Splits, node_keys
+from pyg_mer.propagation.views import make_views
+from pyg_mer.propagation.weights import fit_weights
+from tests.propagation.oracles import assert_close, communities, indicator, path
+
+MODEL = ImbalancedLabelPropagation()
+
+
+def accuracy(found, y, nodes):
+    """On the nodes without a label."""
+    rest = torch.ones_like(y, dtype=torch.bool).index_fill(0, nodes, False)
+    return float((found.argmax(1) == y)[rest].double().mean())
+
+
+def random_edges(size, links=5):
+    return to_undirected(torch.randint(size, (2, links * size)))
+
+
+def sample(y, count):
+    return torch.randperm(len(y))[:count]
+
+
+def every_expert(y, index, nodes, x):
+    problem = read_problem(y, index, nodes, x.new_ones(index.size(1)), None, blended=True)
+    keys, graph = node_keys(problem), problem.graph
+    # Tags are dealt to the folds whatever their values, so the folds stay as they are.
+    splits = Splits(problem.labels._replace(multilabel=True), keys, 5)
+    views, walk = make_views(problem, x, keys, False), random_walk(graph.adjacency)
+    found = experts.diffusion(problem, splits, None, "auto", Stopping(1e-24, 1000))[0]
+    found |= {name: experts.ridge(view, splits, 1e-24) for name, view in views.items()}
+    logits = sum(found.values()) / 4
+    found["errors"] = experts.spread_errors(logits, walk, splits)
+    beliefs, embedding = splits.hold(logits.softmax(3)), views["smoothed features"]
+    found |= experts.from_beliefs(beliefs, walk, graph.directions, embedding, splits)
+    return {name: splits.held_out(scores) for name, scores in found.items()}
+
+
+@pytest.mark.parametrize("place", [0, 17, 44])
+def test_a_node_s_own_label_does_not_move_its_out_of_fold_scores(place, monkeypatch):
+    monkeypatch.setattr(constants, "STEPS", 300)  # The splits share the solver's step lengths.
+    (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
+    changed = y.clone()
+    changed[nodes[place]] = (y[nodes[place]] + 1) % 3
+    before, after = (every_expert(each, index, nodes, x.double()) for each in (y, changed))
+    assert len(before) == 16
+    for name in before:
+        assert_close(after[name][place], before[name][place], 1e-7)
+        assert (after[name] - before[name]).abs().max() > 1e-3  # Other folds do see it.
+
+
+def test_a_ridge_expert_equals_its_closed_form():
+    (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
+    problem = read_problem(y, index, nodes, torch.ones(index.size(1)).double(), None)
+    splits, x = Splits(problem.labels, node_keys(problem), 5), x.double()
+    found = experts.ridge(x, splits, 1e-24)[:, 2, 0]
+    seen = nodes[splits.fold != 2]
+    rows, Y = x - x[seen].mean(0), indicator(y)[seen]
+    targets = (Y - Y.mean(0)) / (Y.sum(0) + 0.5).sqrt()
+    gram = rows[seen].T @ rows[seen] + torch.eye(12)
+    expected = rows @ torch.linalg.solve(gram, rows[seen].T @ targets)
+    expected -= expected.mean(1, keepdim=True)
+    assert_close(found / found.norm(), expected / expected.norm(), 1e-7)
+
+
+def test_the_weights_of_a_true_logistic_model_are_recovered():
+    scores, offsets = torch.randn(3, 9000, 4), torch.tensor([1.0, 0, -0.5, -0.5])
+    y = (1.5 * scores[0] - 0.7 * scores[1] + offsets).softmax(1).multinomial(1)
+    problem = read_problem(y, path(2), None, None, None)
+    splits = Splits(problem.labels, node_keys(problem), 2)
+    given = {str(n): each[:, None, None].expand(-1, 3, 1, 4) for n, each in enumerate(scores)}
+    found = fit_weights(given, {"2": 0.5}, splits)
+    assert_close(torch.cat([*found.of_experts.values()])[:, 0], torch.tensor([1.5, -0.7, 0]), 0.05)
+    assert_close(found.offsets[0] - found.offsets.mean(), offsets, 0.1)
+
+
+def test_random_labels_are_estimated_at_chance():
+    y, x = torch.randint(4, (3000,)), torch.randn(3000, 200)
+    result = MODEL.solve(y, random_edges(3000), sample(y, 2000), x=x)
+    assert result.estimated_accuracy < 0.28
+    assert result.probabilities.amax(1).sort().values[:1000].mean() < 0.29
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_the_result_says_how_good_it_is(features, device):
+    y, index, x = (each.to(device) for each in communities((1500, 900, 600), 3, 0.5, 0.4))
+    nodes = sample(y, 900).to(device)
+    result = MODEL.solve(y, index, nodes, x=x if features else None)
+    assert torch.equal(result.labelled, nodes.sort().values)
+    right = result.out_of_fold.argmax(1) == y[result.labelled]
+    assert result.estimated_accuracy == pytest.approx(float(right.double().mean()))
+    true = accuracy(result.probabilities, y, nodes)
+    assert result.estimated_accuracy == pytest.approx(true, abs=0.04) and 0.6 < true < 0.95
+    sureness = result.probabilities.amax(1).index_fill(0, nodes, 0).sum() / 2100
+    assert float(sureness) == pytest.approx(true, abs=0.03)
+    assert ("own features" in result.weights) == features
+
+
+def test_the_weights_name_what_decides():
+    y, index, x = communities((900, 500, 400), signal=0.0)
+    nodes, noise = sample(y, 900), random_edges(1800)
+    for graph, rows, share in (index, x, (0, 0.2)), (noise, x + torch.eye(3, 12)[y], (0.8, 1)):
+        weights = MODEL.solve(y, graph, nodes, x=rows).weights
+        of_x = sum(abs(weight) for name, weight in weights.items() if "features" in name)
+        assert share[0] < of_x / sum(map(abs, weights.values())) < share[1]
+
+
+def test_a_fixed_gamma_cross_validates_nothing():
+    result = ImbalancedLabelPropagation(0.2).solve(torch.tensor([0, -1, 1]), path(3))
+    assert result.out_of_fold is result.estimated_accuracy is result.weights is None
+
+
+@pytest.mark.parametrize("columns", [10, 100])
+def test_noise_does_not_spoil_a_dense_graph(columns):
+    y, index, _ = communities((400, 300, 300), links=20, stray=0.75)
+    nodes, x = sample(y, 300), torch.randn(1000, columns)
+    alone, both = (accuracy(MODEL(y, index, nodes, x=each), y, nodes) for each in (None, x))
+    assert both > alone - 0.015 and alone > 0.8
+
+
+def test_random_edges_do_not_spoil_features():
+    y = torch.randint(4, (3000,))
+    x, nodes = 1.2 * torch.eye(4, 10)[y] + torch.randn(3000, 10), sample(y, 600)
+    best = accuracy(x[:, :4], y, nodes)
+    assert accuracy(MODEL(y, random_edges(3000), nodes, x=x), y, nodes) > best - 0.025
+
+
+def test_links_between_unlike_nodes_get_a_negative_weight():
+    y, index = torch.arange(2000) % 2, random_edges(2000, 8)
+    index = index[:, (y[index[0]] != y[index[1]]) | (torch.rand(index.size(1)) < 0.2)]
+    nodes = sample(y, 200)
+    result = MODEL.solve(y, to_undirected(index), nodes)
+    assert accuracy(result.probabilities, y, nodes) > 0.85
+    assert result.weights["neighbours"] < 0
+
+
+def test_heavy_edges_count_for_more():
+    y, index, _ = communities((300, 300), stray=0.0)
+    index, nodes = torch.cat([index, torch.randint(600, (2, 20_000))], 1), sample(y, 20)
+    weight = torch.ones(index.size(1)).index_fill(0, torch.arange(2400), 100)
+    with_weights, without = (accuracy(MODEL(y, index, nodes, w), y, nodes) for w in (weight, None))
+    assert with_weights > 0.98 and without < 0.7
+
+
+def test_a_column_with_a_heavy_tail_decides():
+    size = torch.randn(4000)
+    y, x = (size > 1.5).long(), torch.cat([(3 * size).exp()[:, None], torch.randn(4000, 3)], 1)
+    found = MODEL(y, random_edges(4000, 10), sample(y, 150), x=x)
+    assert average_precision_score(y, found[:, 1]) > 0.9
+
+
+def test_a_few_telling_columns_are_found_among_many():
+    y, index, _ = communities((700, 700, 700), links=3, stray=0.6)
+    x, nodes = torch.randn(2100, 300), sample(y, 45)
+    x[:, :3] += 2 * indicator(y)
+    assert accuracy(MODEL(y, index, nodes, x=x), y, nodes) > accuracy(x[:, :3], y, nodes) - 0.03
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_probabilities_approach_the_true_odds(features):
+    x = torch.randn(8000, 3)
+    odds = (2 * x[:, 1] - 4).sigmoid()
+    y = odds.bernoulli().long()
+    found = MODEL(y, random_edges(8000), torch.arange(4000), x=x if features else None)[4000:]
+    best = odds[4000:] if features else y.float().mean().expand(4000)
+    least = nll_loss(torch.stack([1 - best, best], 1).log(), y[4000:])
+    assert nll_loss(found.log(), y[4000:]) < least * (1.1 if features else 1.02)
+    assert float(found[:, 1].mean()) == pytest.approx(float(y[:4000].float().mean()), rel=0.1)
+
+
+def test_labels_that_favour_a_class_do_not_inflate_it():
+    y, index, _ = communities((800, 800, 800), links=3, stray=0.35)
+    nodes = torch.cat([torch.arange(200), torch.arange(800, 825), torch.arange(1600, 1625)])
+    found = MODEL(y, index, nodes).argmax(1)
+    assert (found == 0).double().mean() < 0.45
+
+
+def test_balanced_finds_more_of_a_rare_class():
+    x = torch.randn(4000, 2)
+    y, index = (x[:, 0] + torch.randn(4000) > 2.2).long(), random_edges(4000)
+    plain, balanced = (
+        ImbalancedLabelPropagation(balanced=flag)(y, index, torch.arange(1500), x=x)[1500:].argmax(
+            1
+        )
+        for flag in (False, True)
+    )
+    rare = y[1500:] == 1
+    assert plain[rare].double().mean() < 0.4 and balanced[rare].double().mean() > 0.75
+    assert balanced[~rare].double().mean() < 0.25
+
+
+def test_soft_labels_keep_their_scale():
+    index, place = grid(40, 40)
+    share = 0.7 + 0.05 * (place[:, 0] / 5).sin() + 0.03 * (place[:, 1] / 4).cos()
+    found = MODEL(torch.stack([share, 1 - share], 1), index, sample(share, 300))[:, 0]
+    assert (found - share).square().mean() < 0.1 * share.var()
+
+
+def test_positive_labels_alone_are_ranked_by_their_features(device):
+    y, x = (torch.arange(2000) < 100).long(), torch.randn(2000, 4)
+    x[:, 2] -= 4 * y
+    given = (each.to(device) for each in (y, random_edges(2000), torch.arange(25)))
+    ranking = MODEL.solve(*given, x=x.to(device)).ranking[:, 1].cpu()
+    assert average_precision_score(y[25:], ranking[25:]) > 0.8
+    assert float(ranking.mean()) == pytest.approx(1)
+
+
+def test_a_memorised_prior_proves_nothing():
+    y, index, x = communities((900, 500, 400), links=3, stray=0.4, signal=0.5)
+    nodes, logits = sample(y, 150), x[:, :3].clone()
+    logits[nodes] += 4 * indicator(y)[nodes]
+    result = MODEL.solve(y, index, nodes, prior=logits.softmax(1))
+    true, alone = (
+        accuracy(each, y, nodes) for each in (result.probabilities, MODEL(y, index, nodes))
+    )
+    assert true > max(alone, accuracy(logits, y, nodes)) + 0.03
+    assert result.estimated_accuracy < true + 0.03 and "prior" not in result.weights
+
+
+def test_a_large_problem_is_cut_back_and_still_solved(monkeypatch):
+    monkeypatch.setattr(constants, "BUDGET", 2**12)
+    y, index, x = communities((900, 500, 400))
+    nodes = sample(y, 100)
+    assert accuracy(MODEL(y, index, nodes, x=x), y, nodes) > 0.95
+
+
+def test_all_nodes_may_be_labelled():
+    y, index, x = communities(signal=2.0)
+    for evidence in {}, {"x": x}, {"prior": x[:, :3].softmax(1)}:
+        result = MODEL.solve(y, index, **evidence)
+        assert result.estimated_accuracy > 0.9 and result.scores.isfinite().all()
+
+
+@pytest.mark.parametrize("progress", [None, True, False])
+def test_progress(progress, capsys, monkeypatch):
+    monkeypatch.setattr("pyg_mer.progress.QUIET_SECONDS", 0)
+    y, index, x = communities()
+    ImbalancedLabelPropagation(progress=progress)(y, index, sample(y, 30), x=x)
+    shown = capsys.readouterr().err
+    assert not shown if progress is False else "Label propagation" in shown

@@ -1,0 +1,82 @@
+import pytest
+import torch
+from sklearn.metrics import r2_score
+from torch_geometric.utils import grid
+
+from pyg_mer import ImbalancedLabelPropagation, ValuePropagation
+from tests.propagation.oracles import assert_close, path
+
+MODEL = ValuePropagation()
+
+
+def field():
+    """A smooth part that only the graph shows, and a rough part that only `x` does."""
+    (index, place), x = grid(40, 40), torch.randn(1600, 3)
+    y = (place[:, 0] / 5).sin() + (place[:, 1] / 7).cos() + x[:, 0]
+    return y, index, torch.rand(1600) < 0.25, x
+
+
+def test_the_graph_and_the_features_each_explain_their_part(device):
+    y, index, mask, x = field()
+    alone, both = (
+        MODEL.solve(y.to(device), index.to(device), mask.to(device), x=rows)
+        for rows in (None, x.to(device))
+    )
+    scores = [r2_score(y[~mask], each.values.cpu()[~mask]) for each in (alone, both)]
+    assert 0.35 < scores[0] < 0.55 and scores[1] > 0.9
+    assert both.estimated_r2 == pytest.approx(r2_score(y[mask], both.out_of_fold.cpu()), abs=1e-5)
+    assert both.estimated_r2 == pytest.approx(scores[1], abs=0.04)
+    assert torch.equal(both.values.cpu()[mask], y[mask])
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (-3, 0), (1e6, 1e12)])
+def test_the_unit_of_the_values_changes_nothing(scale, shift):
+    y, index, mask, x = field()
+    found = MODEL(scale * y.double() + shift, index, mask, x=x)
+    assert found.dtype == torch.float64
+    assert_close((found - shift) / scale, MODEL(y.double(), index, mask, x=x), 0.02)
+
+
+def test_unknown_values_are_nan_or_outside_the_mask():
+    y, index, mask, _ = field()
+    expected = MODEL(y.where(mask, torch.nan), index)
+    assert torch.equal(MODEL(y.where(mask, torch.inf), index, mask), expected)
+    assert torch.equal(MODEL(y[:, None].numpy(), index, mask.nonzero()), expected[:, None])
+
+
+def test_one_wild_value_leaves_the_others_finite():
+    y, index, mask, _ = field()
+    y[mask.nonzero()[0]] = 1e30
+    assert MODEL(y, index, mask).isfinite().all()
+
+
+@pytest.mark.parametrize("known", [[3], [0, 4, 7]])
+def test_equal_values_are_predicted_everywhere(known):
+    assert (MODEL(torch.full((9,), -7), path(8), torch.tensor(known)) == -7).all()
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (torch.ones(5, 2), "one column at a time"),
+        (torch.full((5,), torch.nan), "needs known values"),
+        (torch.tensor([0, 1, torch.inf, 2, 3]), "all finite"),
+    ],
+)
+def test_bad_values(y, message):
+    with pytest.raises(ValueError, match=message):
+        MODEL(y, path(5))
+
+
+@pytest.mark.parametrize(
+    "y", [torch.randint(5000, (200,)), torch.rand(200), torch.arange(200) ** 5]
+)
+def test_numbers_given_as_classes_point_to_it(y):
+    with pytest.raises(ValueError, match="ValuePropagation"):
+        ImbalancedLabelPropagation()(y, path(200))
+
+
+def test_one_label_for_each_of_many_classes_is_no_error():
+    y, members = torch.arange(400) % 40, torch.arange(400)
+    index = torch.stack([members, y])
+    assert torch.equal(ImbalancedLabelPropagation()(y, index, members[-40:]).argmax(1), y)
