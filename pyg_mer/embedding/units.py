@@ -146,7 +146,9 @@ class ColumnUnits(NamedTuple):
 
         With `sets`, only the sign of a word's entry counts.
         """
-        x = with_full_columns(graph.as_sparse if len(self.log_total) else graph.x, self.is_full)
+        is_tamed = len(self.log_total) > 0  # That works on the entries of a sparse matrix.
+        x = graph.as_sparse if is_tamed else graph.x
+        x = with_full_columns(x, self.is_full, may_be_dense=not is_tamed)
         x = wide_enough(x, torch.maximum(self.column_weight, self.inverse_scale))
         is_gap = entries(x).isnan() if graph.has_gaps else None
         known = x if is_gap is None else map_entries(x, torch.nan_to_num)
@@ -163,7 +165,12 @@ class ColumnUnits(NamedTuple):
         else:
             scaled, norms = self._measurements(known, graph.dtype), entries(x).new_zeros(x.shape[0])
         if is_gap is not None:
-            fill_gaps(scaled, is_gap, graph.relative_adjacency(graph.dtype))
+            adjacency = graph.relative_adjacency(graph.dtype)
+            fill_gaps(scaled, is_gap, adjacency)
+            if self.is_word.any():  # A node that takes its neighbours' words takes their number.
+                has_gaps = row_norms(map_entries(x, lambda values: values.isnan().float()), 1) > 0
+                was_empty = has_gaps & (norms == 0)
+                fill_gaps(norms[:, None], was_empty[:, None], in_dtype(adjacency, norms.dtype))
         columns = torch.cat(added, 1).mul_(self.added_weight.to(graph.dtype))
         return with_columns_appended(scaled, columns), norms
 

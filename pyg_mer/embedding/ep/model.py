@@ -21,7 +21,7 @@ from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot, resize
 from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
 from pyg_mer.embedding.ep.label_types import Encoded, Identities, LabelType, Words
 from pyg_mer.embedding.ep.margin_loss import Triplets
-from pyg_mer.embedding.ep.reconstruction import Reconstruction
+from pyg_mer.embedding.ep.reconstruction import Reconstruction, shared_means
 from pyg_mer.embedding.ep.sampler import Sampler, TypeSampler
 from pyg_mer.embedding.ep.training import Learner
 from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read_input, stated_nodes
@@ -413,8 +413,8 @@ class EmbeddingPropagation(FittedModule):
             found["table"] = graphs.schema.as_tensor()
         if graph.sides is not None:
             found["sides"] = torch.tensor(graph.sides)
-        self._buffers = {name: value.to(self.fitted.device) for name, value in found.items()}
         self._resize_parameters(found)
+        self._buffers = {name: value.to(self.fitted.device) for name, value in found.items()}
 
     def _varying_shapes(self, buffers: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
         if self.words is None:
@@ -425,12 +425,15 @@ class EmbeddingPropagation(FittedModule):
     def _resize_parameters(self, state: dict[str, Any]) -> None:
         shapes = self._varying_shapes({name: value.shape for name, value in state.items()})
         if self.words is not None and (rows := shapes["words.weight"][0]) != len(self.words.weight):
-            resize(self.words, rows, self.in_channels, self.seed)
+            with trainable():
+                resize(self.words, rows, self.in_channels, self.seed)
 
     def _reconstructions(self, graph: InputGraph, labels: list[LabelType]) -> list[Reconstruction]:
-        adjacency = graph.adjacency_in(self.edge_unit, self._precision)
-        first = Reconstruction(labels[0], adjacency)
-        return [first, *map(first.for_labels, labels[1:])]
+        if "means" not in graph.kept:
+            adjacency = graph.adjacency_in(self.edge_unit, self._precision)
+            graph.kept["means"] = shared_means(labels, adjacency)
+            del graph.kept["adjacency"]  # On a large graph, training needs its memory.
+        return list(map(Reconstruction, labels, graph.kept["means"]))
 
     def _sampler(
         self,
