@@ -30,6 +30,7 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
         / (1 + constants.SCARCE_LABELS * known.size(2) / len(known))
     )
     belief = (1 - constants.CHANCE / deviance).nan_to_num_(0).relu_()
+    belief *= splits.dispersion > 0.999  # Soft labels and numbers are no sample of classes.
     ratio = usual.new_ones(usual.shape)
     for _ in range(constants.STEPS if belief.any() else 0):
         ratio = (_mean(others, ratio) + 1e-3) / (usual + 1e-3)

@@ -13,7 +13,7 @@ from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.labels import count_rows, masked_nodes
 from pyg_mer.propagation.problem import read_problem
 
-# Numbers become soft labels this close to a half, where the logistic model is linear.
+# Numbers become a soft tag this close to a half, where the logistic model is linear.
 REACH = 0.1
 
 
@@ -84,10 +84,9 @@ class ValuePropagation(Propagation):
                 raise ValueError("'y' needs known values, all finite. Mark the others with NaN.")
             mean = known.mean()
             scale = (known - mean).abs().max().clamp(min=1e-300) / REACH
-            rows = known.new_zeros(len(y), 2)
-            rows[nodes] = 0.5 + ((known - mean) / scale)[:, None] * known.new_tensor([-1, 1])
-            rows = rows.to(precision(y.dtype))
-            problem = read_problem(rows, edge_index, nodes, edge_weight, 2, "all", blended=True)
+            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (known - mean) / scale)
+            tag = tag.to(precision(y.dtype))[:, None]
+            problem = read_problem(tag, edge_index, nodes, edge_weight, 1, "tags", blended=True)
             found = Blend(self.decay, self._stopping, self.progress)(problem, x)
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)

@@ -80,3 +80,9 @@ def test_one_label_for_each_of_many_classes_is_no_error():
     y, members = torch.arange(400) % 40, torch.arange(400)
     index = torch.stack([members, y])
     assert torch.equal(ImbalancedLabelPropagation()(y, index, members[-40:]).argmax(1), y)
+
+
+def test_known_values_that_lie_high_do_not_push_the_others_far_down():
+    y, index, mask, x = field()
+    mask &= x[:, 0] > -1
+    assert r2_score(y[~mask], MODEL(y, index, mask, x=x)[~mask]) > 0.85
