@@ -12,6 +12,8 @@ from pyg_mer.propagation import (
     KNNAffinity,
     LaplacianLabelPropagation,
     PropagationResult,
+    ValuePropagation,
+    ValueResult,
     knn_affinity,
 )
 from pyg_mer.serw import (
@@ -45,6 +47,8 @@ __all__ = [
     "SERWConv",
     "SERWTransform",
     "SamplingCorrection",
+    "ValuePropagation",
+    "ValueResult",
     "accelerate",
     "acceleration_report",
     "consistency_loss",
