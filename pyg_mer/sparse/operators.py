@@ -254,7 +254,7 @@ def extremes(axes: Axes, dense: Tensor, values: Tensor, sign: float, _single: bo
     f"Tensor grad, {_EXTREMES}, bool of_values) -> (Tensor, Tensor)",
     lambda _, grad, x, values, *rest: (
         x.new_empty(x.shape),
-        x.new_empty(values.size(0) * rest[-1]),
+        x.new_empty(values.size(0) if rest[-1] else 0),
     ),
 ).define
 def extreme_gradients(axes: Axes, *arguments: Any) -> tuple[Tensor, Tensor]:
