@@ -12,6 +12,13 @@ from pyg_mer.nn import base
 from tests.nn.table import TABLE, Case
 from tests.standin import DEVICE, standin
 
+
+@pytest.fixture
+def no_csr(monkeypatch):
+    """The stand-in holds no sparse tensors, so products gather their messages."""
+    monkeypatch.setattr("pyg_mer.kernels.product._suits_csr", lambda *_: False)
+
+
 MODELS = {
     "GCN": lambda: pyg.GCN(24, 32, 3, dropout=0.5),
     "SAGE": lambda: pyg.GraphSAGE(24, 32, 3, dropout=0.5),
@@ -61,7 +68,7 @@ def test_serw_conv_on_a_small_graph_launches_little_and_waits_once(new_graph, mo
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("is_cuda", [True, False])
-def test_only_cuda_sorts_a_large_graph(name, is_cuda, monkeypatch):
+def test_only_cuda_sorts_a_large_graph(name, is_cuda, monkeypatch, no_csr):
     monkeypatch.setattr(devices, "FEWEST_SPARED_NUMBERS", 300 * 8)
     model, x, sizes, find = (
         accelerate(MODELS[name]().eval()),
@@ -73,11 +80,18 @@ def test_only_cuda_sorts_a_large_graph(name, is_cuda, monkeypatch):
         base, "find_graph", lambda g, *a: sizes.extend([g.size(1)] * (not g.is_cpu)) or find(g, *a)
     )
     for edges in 100, 400:
-        # The repeated entry keeps the product away from sparse tensors, which the stand-in lacks.
-        index = torch.randint(1, 50, (2, edges - 1))
-        index = torch.cat([index, index[:, [int((index[0] != index[1]).nonzero()[0])]]], dim=1)
+        index = torch.randint(50, (2, edges))
         assert_same_as_on_the_host(copy.deepcopy(model), is_cuda, x, index)
     assert sizes == [400] * 3 * is_cuda
+
+
+def test_cuda_leaves_to_pyg_what_torchs_operators_cannot_spare(monkeypatch):
+    monkeypatch.setattr(devices, "FEWEST_SPARED_NUMBERS", 1)
+    monkeypatch.delattr(base, "find_graph")
+    for layer in pyg.GATv2Conv(24, 8, 4), pyg.SAGEConv(24, 24, "max"):
+        with standin(is_cuda=True):
+            given = torch.randn(50, 24).to(DEVICE), torch.randint(50, (2, 300)).to(DEVICE)
+            assert accelerate(layer).to(DEVICE)(*given).shape[0] == 50
 
 
 def test_the_rule_weighs_edges_and_width():
@@ -101,7 +115,9 @@ def test_on_another_device_every_layer_is_pygs(name, monkeypatch):
 @pytest.mark.parametrize("is_cuda", [True, False])
 @pytest.mark.parametrize("variant", ["rw", "sym", "unnorm", "mixed"])
 @pytest.mark.parametrize("form", ["plain", "weighted", "precomputed", "prepared"])
-def test_mergcn_gives_the_hosts_results(is_cuda, variant, form):
+def test_mergcn_gives_the_hosts_results(is_cuda, variant, form, request):
+    if is_cuda:
+        request.getfixturevalue("no_csr")
     model, x = MERGCN(5, 8, 2, 3, heads=4, variant=variant, residual=True), torch.randn(20, 5)
     index, named = torch.randint(20, (2, 90)), {}
     if form == "weighted":

@@ -74,7 +74,8 @@ def main() -> None:
     text = summary.summarise(rows, outcomes)
     Path(options.out, "gpu.txt").write_text(text + "\n")
     print(f"\n{text}")
-    sys.exit(int(any(outcomes.values()) or any("error" in row for row in rows)))
+    unchecked = any(name.startswith("values") and s is None for name, s in outcomes.items())
+    sys.exit(int(unchecked or any(outcomes.values()) or any("error" in row for row in rows)))
 
 
 if __name__ == "__main__":

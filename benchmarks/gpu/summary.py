@@ -45,9 +45,9 @@ def _timings(rows: list[Row]) -> list[str]:
 
     jobs = dict.fromkeys(key[:2] for key in found)
     lines = [
-        f"{name:16}{size:11}" + "".join(cell(name, size, w) for w in WAYS) for name, size in jobs
+        f"{name:16}{size:12}" + "".join(cell(name, size, w) for w in WAYS) for name, size in jobs
     ]
-    return [line.rstrip() for line in [" " * 27 + "".join(way.ljust(19) for way in WAYS), *lines]]
+    return [line.rstrip() for line in [" " * 28 + "".join(way.ljust(19) for way in WAYS), *lines]]
 
 
 def _methods(rows: list[Row]) -> list[str]:

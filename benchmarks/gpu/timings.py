@@ -26,23 +26,26 @@ class Size(NamedTuple):
     nodes: int
     edges: int
     new_graphs: bool = False
+    repeats: bool = False
 
 
 SIZES = {
     "10M edges": Size(500_000, 10_000_000),
     "1M edges": Size(50_000, 1_000_000),
+    "1M, repeats": Size(50_000, 1_000_000, repeats=True),
     "90k edges": Size(20_000, 90_000),
     "batches": Size(4_000, 8_000, new_graphs=True),
 }
 TOY_NODES, TOY_EDGES, WIDTH, CLASSES = 4, 8, 64, 16
 MODELS = {"GAT": pyg.GAT, "GCN": pyg.GCN, "GraphSAGE": pyg.GraphSAGE, "MERGCN": pyg.GAT}
+PEERS = {"SERWConv": "GATConv", "MERGCN": "GAT"}
 # What decides the default comes first, since the time may run out.
 JOBS = [
     *itertools.product(layers.KINDS[:3], ["10M edges", "1M edges"]),
     *itertools.product(MODELS, ["1M edges", "batches"]),
     *itertools.product(layers.KINDS[3:], ["10M edges"]),
     *itertools.product([*layers.KINDS[:3], "GCN", "GAT"], ["90k edges"]),
-    *itertools.product(["GAT", "GCN"], ["10M edges"]),
+    *itertools.product(["GAT", "GCN"], ["10M edges", "1M, repeats"]),
 ]
 
 
@@ -50,7 +53,7 @@ JOBS = [
 def graphs(size: Size, device: torch.device) -> list[Tensor]:
     seeds = range(8 if size.new_graphs else 1)  # More than a layer remembers.
     made = (random_graph(*size[:2], hubs=not size.new_graphs, seed=seed) for seed in seeds)
-    return [each.to(device).unique(dim=1) for each in made]
+    return [each.to(device) if size.repeats else each.to(device).unique(dim=1) for each in made]
 
 
 def build(name: str, fast: bool, width: int) -> torch.nn.Module:
@@ -113,13 +116,15 @@ def main() -> None:
         return time_and_memory(partial(set_up, name, size, way, half, options), options)
 
     def compare(name: str, label: str, way: str, half: bool) -> dict[str, float]:
-        (ms, mib), (pyg_ms, pyg_mib) = (measure(name, label, each, half) for each in (way, "PyG"))
+        peer = PEERS.get(name, name)
+        ms, mib = measure(peer if way == "compiled" else name, label, way, half)
+        pyg_ms, pyg_mib = measure(peer, label, "PyG", half)
         return {"ms": ms, "PyG's ms": pyg_ms, "MiB": mib, "PyG's MiB": pyg_mib}
 
     jobs = JOBS
     if options.toy:  # Their sizes are all alike, so each name runs once, and one on batches.
         jobs = [*{name: (name, "1M edges") for name, _ in JOBS}.values(), ("GCN", "batches")]
-    for half, (name, label), way in itertools.product((False, True), jobs, options.ways):
+    for (name, label), half, way in itertools.product(jobs, (False, True), options.ways):
         labels = {
             "name": name,
             "size": label,

@@ -24,7 +24,7 @@ from pyg_mer.kernels.launch import (
     share_rows,
 )
 from pyg_mer.kernels.primitive import Primitive, precision
-from pyg_mer.kernels.structure import Compressed, pair_keys
+from pyg_mer.kernels.structure import Compressed, from_keys, pair_keys
 from pyg_mer.kernels.tiles import tiling
 from pyg_mer.kernels.vector import (
     full,
@@ -38,7 +38,7 @@ from pyg_mer.kernels.vector import (
 )
 
 _GATHERED_AT_ONCE = 2**24
-_ascends = WeakIdKeyDictionary()  # For the columns of each pattern that has been looked at.
+_merged = WeakIdKeyDictionary()  # For the columns of each pattern that has been looked at.
 
 
 @cache
@@ -52,11 +52,18 @@ def _suits_csr(rows: Compressed, heads: int, width: int) -> bool:
     """Whether torch's sparse product serves. If not, messages are gathered in blocks."""
     few = heads > 1 and len(rows.other) * width < heads * devices.FEWEST_NUMBERS_A_HEAD
     # cuSPARSE's sums can vary, and torch does not say so.
-    if few or not devices.is_supported(rows.other) or torch.are_deterministic_algorithms_enabled():
-        return False
-    if rows.other not in _ascends:  # cuSPARSE promises nothing for repeated entries.
-        _ascends[rows.other] = bool((pair_keys(rows.groups(), rows.other).diff() > 0).all())
-    return _ascends[rows.other]
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    return devices.is_supported(rows.other) and not (few or deterministic)
+
+
+def _distinct(rows: Compressed) -> tuple[Compressed, Tensor | None]:
+    """cuSPARSE promises nothing for repeated entries. Each entry's new place, if any is merged."""
+    if rows.other not in _merged:
+        keys, _merged[rows.other] = pair_keys(rows.groups(), rows.other), None
+        if not (keys.diff() > 0).all():
+            keys, slot = keys.unique(return_inverse=True)
+            _merged[rows.other] = from_keys(keys, rows.size), slot.int()
+    return _merged[rows.other] or (rows, None)
 
 
 def _csr(rows: Compressed, values: Tensor, columns: int) -> Tensor:
@@ -91,6 +98,8 @@ def product(rows: Compressed, values: Tensor, dense: Tensor, add: Tensor | None)
         -1, heads
     )
     if _suits_csr(rows, heads, width):
+        rows, slot = _distinct(rows)
+        weights = weights if slot is None else sum_by(slot, weights, len(rows.other))
         with torch.autocast(dense.device.type, enabled=False):
             parts = [
                 _csr(rows, weight.view(-1), len(dense)) @ part
@@ -174,9 +183,11 @@ def entry_dots(rows: Compressed, left: Tensor, right: Tensor, heads: int) -> Ten
             for _, row, col in entry_blocks(rows, left.size(1))
         )
         return torch.cat([each.unflatten(1, (heads, -1)).sum(2) for each in terms])
+    rows, slot = _distinct(rows)
     where = _csr(rows, left.new_zeros(len(rows.other)), len(right))
     pairs = zip(_each_head(left, heads), _each_head(right, heads), strict=True)
-    return torch.stack([torch.sparse.sampled_addmm(where, a, b.t()).values() for a, b in pairs], 1)
+    dots = torch.stack([torch.sparse.sampled_addmm(where, a, b.t()).values() for a, b in pairs], 1)
+    return dots if slot is None else dots.index_select(0, slot)
 
 
 @Kernel

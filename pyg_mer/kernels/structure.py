@@ -56,7 +56,7 @@ def _starts(sorted_keys: Tensor, size: int, step: int = 1) -> Tensor:
     return torch.searchsorted(sorted_keys, bounds, out_int32=True)
 
 
-def _from_keys(sorted_keys: Tensor, size: int) -> Compressed:
+def from_keys(sorted_keys: Tensor, size: int) -> Compressed:
     return Compressed(_starts(sorted_keys, size, 2**31), (sorted_keys & (2**31 - 1)).int())
 
 
@@ -66,7 +66,7 @@ def merge_repeats(
     """Sorted entries, one for each pair, and their values."""
     keys, slot = pair_keys(row, col).unique(return_inverse=True)
     merged = values.new_zeros(len(keys)).scatter_reduce(0, slot, values, reduce)
-    return _from_keys(keys, num_rows), merged
+    return from_keys(keys, num_rows), merged
 
 
 @Primitive
@@ -97,7 +97,7 @@ def _is_sorted_compiled(major: Tensor, minor: Tensor, skip_diagonal: bool) -> bo
 def sort_entries(row: Tensor, col: Tensor, shape: tuple[int, int]) -> Compressed:
     """Sorts by row and then by column, and keeps repeated entries in their order."""
     keys, order = pair_keys(row, col).sort(stable=True)
-    return _from_keys(keys, shape[0])._replace(order=order.int())
+    return from_keys(keys, shape[0])._replace(order=order.int())
 
 
 @Primitive

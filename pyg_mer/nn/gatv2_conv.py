@@ -21,6 +21,9 @@ class GATv2Conv(Attention, pyg.GATv2Conv):
                 return self._fused(x, edge_index, edge_attr, return_attention_weights)
         return super().forward(x, edge_index, edge_attr, return_attention_weights)
 
+    def _spared_channels(self, x: Any) -> int:
+        return 0  # On torch's operators its scores take a message for each edge, twice.
+
     def _fused(self, x: Any, edge_index: Adjacency, edge_attr: Any, with_weights: Any) -> Any:
         sides, cache = self._sparse_sides(x, edge_index), self._cache
         offset = residual_and_bias(self.res, sides.target, self.bias, cache)

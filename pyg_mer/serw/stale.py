@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_mer.inputs import check_node_ids, plain_index
-from pyg_mer.kernels import precision
+from pyg_mer.kernels import precision, use_kernel
+from pyg_mer.kernels.primitive import choice
 from pyg_mer.kernels.structure import is_sorted, pair_keys
 from pyg_mer.nn.edges import Loops, with_loops
 from pyg_mer.serw.normalised_walks import mirrored
@@ -52,7 +53,8 @@ def check_sampled_graph(data: Data, name: str) -> None:
     """A loader's batches no longer show it if the edges of their graph have moved."""
     if data[name].dim() == 2 and len(data[name]) == data.num_edges:
         index, passed = data.edge_index.cpu(), Counter({"by source": 1, "none": 1})
-        check_order(index, data[name].cpu(), data.num_nodes, "rw", "source_to_target", passed)
+        with use_kernel("torch" if choice.kernel == "triton" else "auto"):  # It runs on the host.
+            check_order(index, data[name].cpu(), data.num_nodes, "rw", "source_to_target", passed)
 
 
 @torch.no_grad()

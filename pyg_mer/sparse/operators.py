@@ -62,7 +62,11 @@ class Operator:
 
         self.name, self.forward, self.recorded = function.__name__.lstrip("_"), function, function
         self.registered = torch.library.custom_op(
-            f"pyg_mer::{self.name}", flat, mutates_args=(), schema=f"({_AXES}, {self.schema}"
+            f"pyg_mer::{self.name}",
+            flat,
+            mutates_args=(),
+            schema=f"({_AXES}, {self.schema}",
+            tags=[torch.Tag.cudagraph_unsafe],  # A product may look for repeated entries.
         )
         self.registered.register_fake(lambda *given: self.empty(_FlatAxes.of(given), *given[6:]))
         return self

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_mer.compat import trainable
+from pyg_mer.compat import is_watched, trainable
 from pyg_mer.devices import moved
 from pyg_mer.kernels import Compressed, precision
 from pyg_mer.kernels.structure import permuted, sort_entries, transpose
@@ -24,6 +24,7 @@ class Pattern:
         self.shape = shape
         self.by_row = by_row
         self._by_col = by_col
+        self._of_entries: Pattern | None = None
         self.of_dense = False  # whether these are the non-zeros of what the caller holds densely
 
     @classmethod
@@ -97,6 +98,13 @@ class Pattern:
 
     def of_entries(self) -> "Pattern":
         """The same rows with a column for each entry, to multiply what belongs to the entries."""
+        if is_watched():
+            return self._with_entries_as_columns()
+        with trainable():
+            self._of_entries = self._of_entries or self._with_entries_as_columns()
+        return self._of_entries
+
+    def _with_entries_as_columns(self) -> "Pattern":
         ptr, count = self.by_row.ptr, self.col.size(0)
         places = torch.arange(count + 1, dtype=torch.int32, device=ptr.device)
         by_col = Compressed(places, self.row, places[:-1])

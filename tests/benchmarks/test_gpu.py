@@ -25,7 +25,7 @@ def test_the_whole_script_at_toy_sizes(tmp_path):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     text = (tmp_path / "gpu.txt").read_text()
     assert done.stdout.endswith(text)
-    assert "14 on torch, 14 on triton" in text
+    assert "21 on torch, 21 on triton" in text
     assert "not under --root: PPI, Cora, CiteSeer, PubMed" in text
     assert "LowRankEmbedding, triton: toy" in text
     rows = log.read(argparse.Namespace(out=tmp_path))

@@ -71,7 +71,9 @@ def test_only_distinct_entries_reach_torchs_sparse_product(repeats, device, monk
     )
     with use_kernel("torch"):
         check_product(random_degrees(0), 1, 5, torch.float32, device, repeats=repeats)
-    assert len(calls) == (0 if repeats else 3)
+    assert len(calls) == 3
+    for ptr, col, *_ in calls:
+        assert all((each.diff() > 0).all() for each in col.cpu().split(ptr.diff().tolist()))
 
 
 def test_tiles_fit_every_width_and_their_shapes_are_few():

@@ -131,6 +131,7 @@ def _fold_kernel(
         new_total = new_mass * take(out, slot, live, H, C, HEADS, CHANNELS)
         top, mass, total = _merge(top, mass, total, new_top, new_mass, new_total, live)
         step, remaining = step + ENTRIES, remaining - ENTRIES
+    tl.debug_barrier()  # Every warp must have read the row before any overwrites it.
     _store_sums(out, tops, masses, row, count > 0, top, mass, total, H, C, HEADS, CHANNELS)
 
 

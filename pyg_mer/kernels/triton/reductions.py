@@ -86,6 +86,7 @@ def _fold_kernel(
         part = take(out, hub_segments(row, rows, step), step < count, H, C, HEADS, CHANNELS)
         total = _combine(total, part, step < count, LARGEST)
         step, left = step + ENTRIES, left - ENTRIES
+    tl.debug_barrier()  # Every warp must have read the row before any overwrites it.
     put(out, row, count > 0, _finish(total, LARGEST), H, C, HEADS, CHANNELS)
 
 
