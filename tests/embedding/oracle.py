@@ -111,7 +111,7 @@ def low_rank_embedding(f, a, rank, *, weighted, hops=12):
         s, u = torch.linalg.eigh(c - weight / 2 * root @ root)
         if s[-1] > 0:
             z = root @ (u * s.relu() @ u.T) @ root
-            fade = (s[-1] / torch.linalg.svdvals(c)[0] / 0.4).clamp(max=1) ** 3
+            fade = (s[-1] / torch.linalg.svdvals(c)[0] / 0.4).clamp(max=1) ** 2
             own = own @ (0.25 * torch.eye(rank) + fade * z @ g.diag() / s[-1])
     looped = in_mean_units(a) + torch.eye(len(a))
     gcn = looped / torch.outer(looped.sum(1), looped.sum(1)).sqrt()
