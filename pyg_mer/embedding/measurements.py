@@ -11,20 +11,23 @@ from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.quantiles import Columns
 from pyg_mer.sparse import inverse_power
 
-# A column's scale is this quantile of the distances from its median, among those that are not 0.
-SCALE_SHARE = 0.8
-# Beyond this many scales from the median, all values count alike.
-FARTHEST = 100.0
+# A column's reach is this quantile of the distances from its median, among those that are not 0.
+REACH_SHARE = 0.8
+# Its scale is its reach, but at most this many times this lower quantile. A rare flag has so few
+# such distances that a handful of wild values is a large share of them.
+MOST_SPREAD, NEAR_SHARE = 10.0, 0.25
+# Beyond this many reaches from the median, or this many scales, all values count alike.
+FARTHEST, MOST_SCALES = 100.0, 1e6
 
 
-def compressed(distances: Tensor) -> Tensor:
+def compressed(distances: Tensor, limit: Tensor | float = FARTHEST) -> Tensor:
     """`asinh`, which is linear near 0 and logarithmic far from it. Torch's own is far slower."""
-    sizes = distances.abs().clamp_(max=FARTHEST)
+    sizes = distances.abs().clamp_max_(limit)
     return sizes.square().add_(1).sqrt_().add_(sizes).log_().copysign_(distances)
 
 
-def from_median(values: Tensor, median: Tensor, inverse_scale: Tensor) -> Tensor:
-    return compressed((values - median).mul_(inverse_scale))
+def from_median(values: Tensor, median: Tensor, inverse_scale: Tensor, limit: Tensor) -> Tensor:
+    return compressed((values - median).mul_(inverse_scale), limit)
 
 
 class Scales(NamedTuple):
@@ -32,6 +35,7 @@ class Scales(NamedTuple):
 
     median: Tensor
     inverse_scale: Tensor
+    limit: Tensor  # the largest distance that counts, in scales
     mean: Tensor  # of the compressed values
     deviation: Tensor
 
@@ -43,7 +47,7 @@ class Scales(NamedTuple):
             return cls(*(torch.zeros_like(known) for _ in cls._fields))
         parts, width = graphs.map(lambda graph: dense_columns(graph.x, places)), len(places)
         columns = Columns(parts, nodes, width)
-        median = columns.quantile(0.5).nan_to_num_()
+        median = columns.quantiles([0.5])[0].nan_to_num_()
         # A constant column may still vary by the rounding of its entries.
         dtype = graphs.dtype if graphs.schema is None else torch.float64
         rounding = median.abs() * max(torch.finfo(dtype).eps / 2, 1e-15)
@@ -53,11 +57,13 @@ class Scales(NamedTuple):
             sizes = (block - centre).abs_()
             return sizes.masked_fill_(sizes <= least, torch.nan)
 
-        inverse_scale = inverse_power(columns.quantile(SCALE_SHARE, distances).nan_to_num_())
+        near, reach = columns.quantiles([NEAR_SHARE, REACH_SHARE], distances).nan_to_num_()
+        inverse_scale = inverse_power(reach.minimum(MOST_SPREAD * near))
+        limit = (reach * inverse_scale * FARTHEST).clamp_(max=MOST_SCALES)
 
         def moments(x: Tensor) -> Tensor:
             x, total = wide_enough(x, inverse_scale), median.new_zeros(2, width)
-            by_column = [each.to(x.dtype) for each in (median, inverse_scale)]
+            by_column = [each.to(x.dtype) for each in (median, inverse_scale, limit)]
             for rows in row_blocks(x):
                 values = from_median(rows, *by_column).nan_to_num_()
                 total[0] += values.sum(0)
@@ -65,5 +71,5 @@ class Scales(NamedTuple):
             return total
 
         mean, square = parts.sum(moments, 2, width) / known[chosen].clamp(min=1)
-        found = median, inverse_scale, mean, (square - mean.square()).relu().sqrt()
+        found = median, inverse_scale, limit, mean, (square - mean.square()).relu().sqrt()
         return cls(*(torch.zeros_like(known).masked_scatter_(chosen, each) for each in found))

@@ -1,6 +1,6 @@
 """Exact quantiles of columns whose rows are spread over the graphs of a fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -30,18 +30,18 @@ class Columns:
             held = list(parts.items())
             self.held = held[0] if len(held) == 1 else torch.cat(held)
 
-    def quantile(self, share: float, ranked: Ranked = lambda block, _: block) -> Tensor:
-        """Each column's value of rank `floor(share * (count - 1))`, or NaN if it has none."""
+    def quantiles(self, shares: Sequence[float], ranked: Ranked = lambda block, _: block) -> Tensor:
+        """A row for each share: the values of rank `floor(share * (count - 1))`, or else NaN."""
         if self.held is None:
-            return self._by_counting(share, ranked)
+            return torch.stack([self._by_counting(share, ranked) for share in shares])
         found = []
         for columns, block in self._blocks(self.held):
             block = _sorted_rows(ranked(block, columns))
             ends = block.new_full((len(block), 1), torch.inf)
             has_gaps = block[:, -1].isnan().any()
             count = torch.searchsorted(block.nan_to_num(torch.inf) if has_gaps else block, ends)
-            found.append(block.gather(1, _rank(share, count))[:, 0])
-        return torch.cat(found).double()
+            found.append(block.gather(1, torch.cat([_rank(share, count) for share in shares], 1)))
+        return torch.cat(found).T.double()
 
     def _blocks(self, held: Tensor) -> Iterable[tuple[slice, Tensor]]:
         """Transposed copies of some columns at a time. If one holds them all, it is kept."""

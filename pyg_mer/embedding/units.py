@@ -88,6 +88,7 @@ class ColumnUnits(NamedTuple):
     is_damped: Tensor  # whether the words then count by their square roots
     median: Tensor
     inverse_scale: Tensor
+    limit: Tensor
     log_total: Tensor  # the typical logarithm of the total, or empty if that gets no column
     flagged: Tensor  # the columns whose gaps get a column
     added_weight: Tensor  # of each column that follows those of `x`
@@ -98,7 +99,8 @@ class ColumnUnits(NamedTuple):
         zeros = torch.zeros_like(column_weight, dtype=torch.float64)
         is_word, none = zeros.bool() | is_word, zeros.new_zeros(0)
         first = column_weight, zeros, is_word, is_word.new_zeros(())
-        return cls(*first, zeros.clone(), zeros.clone(), none, none.long(), none.clone())
+        scales = zeros.clone(), zeros.clone(), zeros.clone()
+        return cls(*first, *scales, none, none.long(), none.clone())
 
     @classmethod
     def measure(
@@ -111,7 +113,7 @@ class ColumnUnits(NamedTuple):
             return units, None
         is_measured = census.is_number & ~is_word
         scales = Scales.measure(graphs, is_measured & (frequency > 0), census.known, nodes)
-        median, inverse_scale, offset, deviation = scales
+        median, inverse_scale, limit, offset, deviation = scales
         peers = (frequency / census.known.clamp(min=1))[is_word].sum()
         if not is_word.any():
             peers = inverse_scale.count_nonzero()
@@ -129,7 +131,7 @@ class ColumnUnits(NamedTuple):
         added = weight.new_tensor(
             [TOTAL_WEIGHT * total_size] * len(log_total) + [GAP_WEIGHT * size] * len(flagged)
         )
-        found = median, inverse_scale, log_total, flagged, added
+        found = median, inverse_scale, limit, log_total, flagged, added
         return cls(weight, offset, is_word, units.is_damped, *found), words
 
     @property
@@ -194,13 +196,12 @@ class ColumnUnits(NamedTuple):
         is_linear = (self.inverse_scale == 0) & (weight != 0)
         any_linear, any_compressed = is_linear.any(), (~is_linear & (weight != 0)).any()
 
-        def scaled(
-            values: Tensor, median: Tensor, inverse: Tensor, offset: Tensor, weight: Tensor
-        ) -> Tensor:
+        def scaled(values: Tensor, *by_column: Tensor) -> Tensor:
+            median, inverse, limit, offset, weight = by_column
             if any_compressed:
-                near = from_median(values, median, inverse)
+                near = from_median(values, median, inverse, limit)
                 values = near.where(inverse != 0, values) if any_linear else near
             return (values - offset).mul_(weight).to(dtype)
 
-        by_column = self.median, self.inverse_scale, self.offset, weight
+        by_column = self.median, self.inverse_scale, self.limit, self.offset, weight
         return map_entries(x, scaled, *(each.to(x.dtype) for each in by_column))

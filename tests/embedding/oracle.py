@@ -58,8 +58,9 @@ def standardised(x, fitted=slice(None)):
     x = x.cpu().double()
     x = x - x[fitted].nanquantile(0.5, 0, interpolation="lower")
     sizes = x[fitted].abs()
-    scale = sizes.where(sizes > 0, torch.nan).nanquantile(0.8, 0, interpolation="lower")
-    x = (x / scale).clamp(-100, 100).asinh()
+    sizes = sizes.where(sizes > 0, torch.nan)
+    near, reach = (sizes.nanquantile(share, 0, interpolation="lower") for share in (0.25, 0.8))
+    x = (x.clamp(-100 * reach, 100 * reach) / reach.minimum(10 * near)).clamp(-1e6, 1e6).asinh()
     x = x - x[fitted].nanmean(0)
     return x / x[fitted].square().nanmean(0).sqrt()
 

@@ -48,6 +48,20 @@ def test_wild_measurements_change_little(read, wild, device):
     assert centroid_accuracy(read(x.to(device), data.edge_index.to(device)), data.y) > 0.95
 
 
+@pytest.mark.parametrize("wild", [-9999, 1e30])
+def test_a_few_wild_values_do_not_erase_a_rare_flag(wild):
+    x = torch.zeros(3000, 1).double()
+    x[:9], x[9:13] = 1, wild
+    found = own_features(x, torch.randint(3000, (2, 3000)))
+    assert_close(found, oracle.standardised(x))
+    assert found[0] - found[-1] > 0.15
+
+
+def test_values_far_from_a_tight_majority_stay_apart():
+    x = torch.cat([torch.randn(600, 1) / 1000, torch.arange(10.0, 410)[:, None]])
+    assert (own_features(x, torch.randint(1000, (2, 1000)))[600:, 0].diff() > 0).all()
+
+
 @pytest.mark.parametrize("wild", [-9999, 1e12])
 def test_wild_entries_among_words_count_like_ordinary_ones(wild, device):
     data = planted_graph(600).to(device)
@@ -195,9 +209,9 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
     x[:, 3], x[:, 4], x[::3, 0] = x[:, 3].round() - 2, torch.nan, torch.nan
     parts = Passes(lambda: x.to(device).split(40), 5, dtype, device, streamed)
     columns = quantiles.Columns(parts, 101, 5)
-    for share in 0, 0.5, 0.8, 1:
-        expected = x.double().nanquantile(share, 0, interpolation="lower")
-        assert_close(columns.quantile(share).cpu(), expected, atol=0, rtol=0, equal_nan=True)
+    shares = 0, 0.5, 0.8, 1
+    expected = torch.stack([x.double().nanquantile(q, 0, interpolation="lower") for q in shares])
+    assert_close(columns.quantiles(shares).cpu(), expected, atol=0, rtol=0, equal_nan=True)
 
 
 def test_a_few_words_beside_more_measurements():
