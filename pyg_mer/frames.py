@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 # By what `pandas.api.types.infer_dtype` calls a column. Any other is a category.
 _KINDS = {
@@ -15,6 +16,8 @@ _KINDS = {
     **dict.fromkeys(("timedelta64", "timedelta"), "duration"),
 }
 _CONVERTERS = {"number": "to_numeric", "date": "to_datetime", "duration": "to_timedelta"}
+# What text files and arrays of strings make of the marks for unlabelled samples.
+_MISSING_AS_TEXT = ("", "-1", "-1.0", "nan", "NaN", "None", "<NA>")
 
 
 class Column(NamedTuple):
@@ -113,19 +116,14 @@ def _name(value: Any) -> str:
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """A Series or DataFrame of numbers in the order of its rows, with NaN for what is missing.
-
-    Names in `y` become their places among the categories, or among the sorted names.
-    """
+    """A Series or DataFrame of numbers in the order of its rows, with NaN for what is missing."""
     if value.ndim == 2:
         columns = [as_array(f"{name}[{label!r}]", series) for label, series in value.items()]
         return np.stack(columns, 1) if columns else np.empty(value.shape)
-    kind = kind_of(value)
     if isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf":
         return value.to_numpy()
-    if name == "y" and (kind == "category" or value.dtype == "category"):
-        classes = value if value.dtype == "category" else value.mask(value == "").astype("category")
-        return np.where(classes.isin([""]), -1, classes.cat.codes).astype(np.int64)
+    value = value.astype(object) if value.dtype == "category" else value
+    kind = kind_of(value)
     if kind not in ("number", "empty"):
         raise TypeError(
             f"'{name}' must hold real numbers, but holds a {kind} of dtype {value.dtype}. Read "
@@ -136,3 +134,32 @@ def as_array(name: str, value: Any) -> np.ndarray:
         marks = value.dropna().astype(object).infer_objects().dtype == bool
         return _floats(value) == 1 if marks else as_array(name, value.dropna().astype(np.int64))
     return _floats(value)
+
+
+def is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    if labels.dtype.kind in "bif":
+        return (labels != labels) | (labels == -1) | (labels == -100)
+
+    def missing(label: object) -> bool:
+        if isinstance(label, str | bytes):
+            return label.strip() in _MISSING_AS_TEXT
+        return not isinstance(label, Real | np.bool_) or label != label or label in (-1, -100)
+
+    return np.array([missing(label) for label in labels.tolist()], dtype=bool)
+
+
+def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
+    """Class ids with NaN for unlabelled, and the names that they stand for unless they are numbers.
+
+    The names are those that occur: in the order of the categories, or else sorted.
+    """
+    classes = series.astype("category").cat.remove_unused_categories().cat
+    values = classes.categories.to_numpy(object)
+    # Other objects, such as the intervals of `pandas.cut`, are always names.
+    may_be_mark = np.array([isinstance(value, str | Real) for value in values], dtype=bool)
+    is_class = ~(may_be_mark & is_unlabelled(values))
+    known = values[is_class].tolist()
+    are_numbers = all(isinstance(value, Real | np.bool_) for value in known)
+    ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.
+    ids[:-1][is_class] = known if are_numbers else range(len(known))
+    return ids[classes.codes], None if are_numbers else known

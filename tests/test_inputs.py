@@ -10,9 +10,16 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.utils import from_networkx, sort_edge_index
 
-from pyg_mer import SERWConv, SERWTransform
+from pyg_mer import (
+    ImbalancedLabelPropagation,
+    LaplacianLabelPropagation,
+    SERWConv,
+    SERWTransform,
+    ValuePropagation,
+)
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import as_dense, as_tensor, read_edges
+from pyg_mer.propagation.labels import as_classes
 from pyg_mer.sparse import read_features
 from tests.graphs import FORMATS, KINDS, dense_adjacency, in_format, random_graph
 
@@ -140,7 +147,7 @@ def advice(name, value):
     ("y", "pattern", "expected"),
     [
         ([3, 1], "numbers with (.*), and", [3, 1]),
-        (["ash", None, "elm"], r"names with (.*)\.$", [0, -1, 1]),
+        (["ash", None, "elm"], r"names with (.*)\.$", [0, np.nan, 1]),
         ({1: 4}, r"with (.*)\.$", [-1, 4]),
         ({3, 1}, r"with (.*)\.$", [1, 3]),
         (np.array(["ash", "elm", "ash"]), r"mixture with (.*)\.$", [0, 1, 0]),
@@ -151,7 +158,7 @@ def advice(name, value):
 def test_the_advised_conversion_works(y, pattern, expected):
     code = re.search(pattern, advice("y", y))[1]
     names = globals() | {"y": y, "numpy": np, "num_nodes": 2}
-    np.testing.assert_equal(as_tensor("y", eval(code, names)).tolist(), expected)
+    np.testing.assert_equal(as_classes(eval(code, names), None).tolist(), expected)
 
 
 @pytest.mark.parametrize(
@@ -163,17 +170,45 @@ def test_the_advised_conversion_works(y, pattern, expected):
         (pandas.Series([3, pandas.NA], dtype=object), [3, np.nan]),
         (pandas.Series([True, None, False], dtype="boolean"), [1, np.nan, 0]),
         (pandas.Series([True, None, False]), [1, np.nan, 0]),
-        (pandas.Series(["oak", "", None, "ash"]), [1, -1, -1, 0]),
-        (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, -1, -1, 0]),
-        (pandas.Series(pandas.Categorical(["a", None, "", "z"], ["z", "", "a"])), [2, -1, -1, 0]),
-        (pandas.Series([2007, 2005, None], dtype="category"), [1, 0, -1]),
+        (pandas.Series(["oak", "", None, "ash"]), [1, np.nan, np.nan, 0]),
+        (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, np.nan, np.nan, 0]),
+        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [1, np.nan, 0]),
+        (pandas.Series([5, 2, None, -1], dtype="category"), [5, 2, np.nan, np.nan]),
+        (pandas.Series([1, "", -1, 3]), [1, np.nan, np.nan, 3]),
+        (pandas.Series(["b", -1, "-1", "nan", "a"]), [1, np.nan, np.nan, np.nan, 0]),
+        (pandas.cut(pandas.Series([9, 1, None]), 2), [1, 0, np.nan]),
+        (pandas.DataFrame({"label": ["oak", None, "ash"]}), [1, np.nan, 0]),
         (pandas.DataFrame({"a": [0.5, 1], "b": [True, False]}), [[0.5, 1], [1, 0]]),
     ],
 )
 def test_labels_may_come_from_pandas(y, expected):
     before = y.copy()
-    np.testing.assert_equal(as_dense("y", y).tolist(), expected)
+    np.testing.assert_equal(as_classes(y, None).tolist(), expected)
     assert y.equals(before)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("model", [ImbalancedLabelPropagation(), LaplacianLabelPropagation("lgc")])
+def test_names_outside_the_mask_affect_nothing(model, dtype):
+    mask = torch.tensor([0, 2])
+    expected = model(torch.tensor([0, -1, 1]), PATH, mask)
+    for labels in ["b", "a", "c"], ["b", "z", "c"], [0, "a", 1]:
+        assert_close(model(pandas.Series(labels, dtype=dtype), PATH, mask), expected)
+
+
+def test_names_that_do_not_cover_the_columns_of_a_prior_are_refused():
+    model, y, prior = ImbalancedLabelPropagation(), pandas.Series(["b", None, "c"]), torch.eye(3)
+    with pytest.raises(ValueError, match="get_indexer"):
+        model(y, PATH, prior=prior)
+    found = model(pandas.Index(["a", "b", "c"]).get_indexer(y), PATH, prior=prior)
+    assert found[[0, 2]].argmax(1).tolist() == [1, 2]
+
+
+def test_values_may_be_categories_but_not_names():
+    found = ValuePropagation()(pandas.Series([-1, None, 7.5], dtype="category"), PATH)
+    assert found[[0, 2]].tolist() == [-1, 7.5]
+    with pytest.raises(TypeError, match="must hold real numbers"):
+        ValuePropagation()(pandas.Series(["a", None, "b"]), PATH)
 
 
 def test_a_gap_in_a_mask_selects_nothing():

@@ -20,13 +20,14 @@ from sklearn.utils.validation import (
 )
 
 from pyg_mer.checks import check_choice
+from pyg_mer.frames import is_unlabelled
 from pyg_mer.graph.knn import DEFAULT_K, Bandwidth, NeighborGraph, read_knn_arguments
 from pyg_mer.graph.known_distances import check_zeros_are_distances, without_rounding
 from pyg_mer.graph.neighbors import METRICS
 from pyg_mer.inputs import as_tensor
 from pyg_mer.propagation.imbalanced import ImbalancedLabelPropagation
 from pyg_mer.propagation.new_points import NewPoints
-from pyg_mer.propagation.targets import as_column, encode, is_unlabelled
+from pyg_mer.propagation.targets import as_column, encode
 from pyg_mer.sparse import Features, SparseMatrix, read_features
 from pyg_mer.stored_matrix import checked_copy
 

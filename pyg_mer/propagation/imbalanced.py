@@ -12,7 +12,7 @@ from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive,
 from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.fixed import ABSENT, Fixed, Support, fit_fixed
-from pyg_mer.propagation.labels import Form, check_are_classes
+from pyg_mer.propagation.labels import as_classes, Form, check_are_classes
 from pyg_mer.propagation.potential import Potential, solve_potential
 from pyg_mer.propagation.prior import count_classes, read_prior
 from pyg_mer.propagation.problem import Problem, read_problem
@@ -215,7 +215,8 @@ class ImbalancedLabelPropagation(Propagation):
         """Takes the arguments of `forward`, and also returns scores, ranking and quality."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
-        y, prior = as_dense("y", y), as_dense("prior", prior)
+        prior = as_dense("prior", prior)
+        y = as_dense("y", y) if self.multilabel else as_classes(y, mask, prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

@@ -1,12 +1,14 @@
 """Reads and checks every way of giving labels."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_mer.checks import as_count, check_is_tensor
+from pyg_mer.frames import is_pandas, kind_of, read_classes
+from pyg_mer.inputs import as_dense
 from pyg_mer.limits import check_fits_memory
 
 # A result holds scores and probabilities, and a caller soon makes a third matrix of that size.
@@ -59,6 +61,23 @@ class Labels(NamedTuple):
             return values[:, 0].contiguous()
         zeros = values.new_zeros(len(values), self.num_classes)
         return zeros.index_copy_(1, self.classes, values[:, 0])
+
+
+def as_classes(y: Any, mask: Any, prior: Tensor | None = None) -> Tensor:
+    """`as_dense` for classes, which in a column of pandas may be names. Only `mask`'s rows count."""
+    column = y.iloc[:, 0] if is_pandas(y, "DataFrame") and y.shape[1] == 1 else y
+    if not is_pandas(column, "Series") or kind_of(column) != "category":
+        return as_dense("y", y)
+    out = torch.full((len(column),), torch.nan, dtype=torch.float64, device="cpu")
+    nodes = masked_nodes(as_dense("mask", mask), len(column), out.device)
+    ids, names = read_classes(column.iloc[nodes.numpy()])
+    if names and prior is not None and prior.dim() == 2 and prior.size(1) > len(names):
+        raise ValueError(
+            f"'prior' has {prior.size(1)} columns, but the labels name only {len(names)} classes, "
+            "so their columns are unknown. List the names of all columns in their order, and pass "
+            "pandas.Index(names).get_indexer(y) as 'y'."
+        )
+    return out.index_copy_(0, nodes, torch.from_numpy(ids))
 
 
 def count_rows(y: Tensor) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 from pyg_mer.checks import check_choice, check_positive
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
+from pyg_mer.propagation.labels import as_classes
 from pyg_mer.propagation.problem import Problem, read_problem
 from pyg_mer.propagation.result import PropagationResult, finish
 from pyg_mer.propagation.solver import Convergence, LaplacianSystem, Solved, in_enough_precision
@@ -139,7 +140,7 @@ class LaplacianLabelPropagation(Propagation):
         num_classes: int | None = None,
     ) -> PropagationResult:
         """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
-        y = as_dense("y", y)
+        y = as_classes(y, mask)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
             scores, convergence = in_enough_precision(self._scores, problem, self._stopping)

@@ -1,7 +1,6 @@
 """Reads scikit-learn's `y`, in which some samples are marked as unlabelled."""
 
 import warnings
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-# What text files and arrays of strings make of the marks for unlabelled samples.
-_MISSING_AS_TEXT = ("", "-1", "-1.0", "nan", "NaN", "None", "<NA>")
+from pyg_mer.frames import is_unlabelled
 
 
 def as_column(y: ArrayLike) -> NDArray[Any]:
@@ -18,18 +16,6 @@ def as_column(y: ArrayLike) -> NDArray[Any]:
         y = y.tolist()
     # As objects, so that NumPy does not turn a NaN in a list of strings into a class "nan".
     return column_or_1d(np.array(y, dtype=object) if isinstance(y, list | tuple) else y, warn=True)
-
-
-def is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
-    if labels.dtype.kind in "bif":
-        return (labels != labels) | (labels == -1) | (labels == -100)
-
-    def missing(label: object) -> bool:
-        if isinstance(label, str | bytes):
-            return label.strip() in _MISSING_AS_TEXT
-        return not isinstance(label, Real | np.bool_) or label != label or label in (-1, -100)
-
-    return np.array([missing(label) for label in labels.tolist()], dtype=bool)
 
 
 def _check_markers_survived(labels: NDArray[Any]) -> None:
