@@ -16,6 +16,8 @@ _KINDS = {
     **dict.fromkeys(("timedelta64", "timedelta"), "duration"),
 }
 _CONVERTERS = {"number": "to_numeric", "date": "to_datetime", "duration": "to_timedelta"}
+# This many of a column's distinct strings show whether most of them are numbers.
+PARSED_NAMES = 1000
 # What text files and arrays of strings make of the marks for unlabelled samples.
 _MISSING_AS_TEXT = ("", "-1", "-1.0", "nan", "NaN", "None", "<NA>")
 
@@ -50,18 +52,20 @@ def read_column(name: str, series: Any, wanted: str | None = None) -> Column:
     import pandas
 
     kind = kind_of(series)
-    if kind == "empty":
-        return Column(kind, np.full(len(series), np.nan))
-    if wanted is None and kind == "category" and series.dtype == object:
-        _check_unmixed(name, series.dropna())
+    if "empty" in (kind, wanted):  # A fit has learnt nothing about a column that had no value.
+        return Column("empty", np.full(len(series), np.nan))
     if "category" in (wanted, wanted or kind):
-        return _categories(name, series)
+        column = _categories(name, series)
+        if wanted is None and series.dtype != "category":
+            _check_holds_no_amounts(name, series, column.names)
+        return column
     if wanted not in (None, kind):
         raise TypeError(
             f"The column {name!r} of 'x' holds a {kind}, but held a {wanted} in the fit. Pass it "
             f"as it was then: pandas.{_CONVERTERS[wanted]} reads text."
         )
     if kind == "date":
+        series = series.infer_objects()
         dates = series.dt.to_timestamp() if isinstance(series.dtype, pandas.PeriodDtype) else series
         dates = pandas.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy()
         return Column(kind, (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
@@ -73,13 +77,19 @@ def read_column(name: str, series: Any, wanted: str | None = None) -> Column:
     return Column(kind, values)
 
 
-def _check_unmixed(name: str, known: Any) -> None:
-    """As categories, amounts beside a text such as "n/a" would silently lose their sizes."""
-    if any(issubclass(kind, Real) for kind in set(map(type, known))):
+def _check_holds_no_amounts(name: str, series: Any, names: Sequence[str]) -> None:
+    """One "?" makes text of a file's whole column, whose amounts would then drop out as ids."""
+    import pandas
+
+    sample = pandas.Series([each for each in names[:: len(names) // PARSED_NAMES + 1] if each])
+    is_mixed = series.dtype == object and any(
+        issubclass(kind, Real) for kind in set(map(type, series.dropna()))
+    )
+    if is_mixed or 2 * pandas.to_numeric(sample, errors="coerce").count() > len(sample):
         raise TypeError(
-            f"The column {name!r} of 'x' holds both numbers and other values. Make the others "
-            "unknown with pandas.to_numeric(column, errors='coerce'), or make all of them "
-            "categories with column.astype('category')."
+            f"The column {name!r} of 'x' holds numbers as text, or beside other values. If they "
+            "are amounts, read them with pandas.to_numeric(column, errors='coerce'). If they are "
+            "codes or ids, say so with column.astype('category')."
         )
 
 

@@ -69,11 +69,12 @@ def _from_numpy(name: str, array: np.ndarray) -> Tensor:
             f"{name}.astype(float).filled(numpy.nan): NaN marks what is unknown."
         )
     if array.dtype.kind not in "biuf":
+        mixture = f"DataFrame({name}), and then pandas.to_numeric on each column of amounts"
         raise TypeError(
             f"'{name}' must hold real numbers, but holds {array.dtype}. In place of a table's "
             "array, pass the table itself. Convert numbers with "
             f"{name}.astype(float), and names or a mixture with "
-            f"pandas.{'Series' if array.ndim == 1 else 'DataFrame'}({name})."
+            f"pandas.{f'Series({name})' if array.ndim == 1 else mixture}."
         )
     # torch computes little on wide unsigned types, and takes no other byte order or long double.
     kind, size = array.dtype.kind, array.dtype.itemsize

@@ -68,7 +68,6 @@ class Schema(NamedTuple):
         ranks, kinds, counts = graphs.gather((kinds, counts)), {}, {}
         for each in ranks:
             _merge(kinds, counts, *each)
-        kinds = {name: "number" if kind == "empty" else kind for name, kind in kinds.items()}
         numbers = {
             name: np.array(sorted(counted))
             for name, kind in kinds.items()

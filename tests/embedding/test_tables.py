@@ -216,3 +216,42 @@ def test_an_optimiser_may_be_made_before_the_loader():
     model.loss(batch).backward()
     optimizer.step()
     assert len(before) > 8 and not torch.equal(model.words.weight[8:], before[8:])
+
+
+@pytest.mark.parametrize("dtype", [object, "string"])
+@pytest.mark.parametrize("marks", [0, 1, 100])
+def test_numbers_as_text_are_refused_and_both_ways_out_work(marks, dtype):
+    amounts = pandas.DataFrame({"c": np.where(np.arange(150) < marks, np.nan, np.arange(150) // 3)})
+    text = amounts.map(lambda value: "?" if value != value else f"{value:05.0f}").astype(dtype)
+    with pytest.raises(TypeError, match=r"'c' of 'x' holds numbers as text.*astype\('category'\)"):
+        embed(low_rank, text)
+    read = text.apply(pandas.to_numeric, errors="coerce")
+    assert_close(embed(low_rank, read), embed(low_rank, amounts))
+    model = low_rank().fit(text.astype("category"), EDGES)
+    assert "00049" in Schema.from_tensor(model.table).categories["c"]
+    assert torch.equal(model(text, EDGES), model(text.astype("category"), EDGES))
+
+
+def test_the_advice_for_an_array_of_amounts_and_names_keeps_the_amounts():
+    table = pandas.DataFrame({0: np.arange(150) / 4, 1: ["a", "b"] * 75})
+    array = table.to_numpy().astype(str)
+    for x in array, pandas.DataFrame(array):
+        with pytest.raises(TypeError, match="to_numeric"):
+            embed(low_rank, x)
+    x[0] = pandas.to_numeric(x[0])
+    assert_close(embed(low_rank, x), embed(low_rank, table))
+
+
+@both_models
+def test_a_column_without_a_value_in_the_fit_is_ignored_later(make):
+    table = TABLE.assign(plan=None)
+    model = make().fit(table, EDGES)
+    for values in TABLE["plan"], TABLE["joined"], TABLE["amount"]:
+        assert torch.equal(model(table.assign(plan=values), EDGES), model(table, EDGES))
+
+
+def test_periods_may_be_objects():
+    periods = TABLE["joined"].dt.to_period("M")
+    expected = embed(low_rank, periods.dt.to_timestamp().to_frame())
+    for column in periods, periods.astype(object), periods.astype(object).where(periods.notna(), None):
+        assert_close(embed(low_rank, column.to_frame()), expected)
