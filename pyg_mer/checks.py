@@ -53,6 +53,11 @@ def check_is_tensor(name: str, values: object) -> None:
         )
 
 
+_BY_NAME = (
+    "For pairs of names, find their rows in a table 'x' or 'y' that is indexed by name, as in "
+    "ids = x.index.get_indexer({0}). Only if there is no 'x' or 'y', number the nodes anew with "
+    "ids, names = pandas.factorize({0}). Then pass torch.tensor(ids).view(-1, 2).t()."
+)
 # How to convert a value, by the argument and by the value's class or library. `None` stands for any
 # argument, `object` for any value, and `{0}` for the argument's name.
 _CONVERSIONS: dict[tuple[str | None, str], str] = {
@@ -80,13 +85,12 @@ _CONVERSIONS: dict[tuple[str | None, str], str] = {
     ),
     ("edge_index", "scipy"): "Convert it with torch_geometric.utils.from_scipy_sparse_matrix.",
     ("edge_index", "DataFrame"): (
-        "Number the nodes of its two columns of ends with ids, names = pandas.factorize("
-        "ends.to_numpy().ravel()), and pass torch.tensor(ids).view(-1, 2).t()."
+        "Take its two columns of ends. Convert row numbers with torch.tensor(ends.to_numpy().T). "
+        + _BY_NAME.format("ends.to_numpy().ravel()")
     ),
     ("edge_index", "object"): (
-        "Convert two rows of node numbers with torch.tensor(edge_index). For pairs of names, "
-        "number the nodes with ids, names = pandas.factorize(numpy.ravel(edge_index)), and pass "
-        "torch.tensor(ids).view(-1, 2).t()."
+        "Convert two rows of node numbers with torch.tensor(edge_index). "
+        + _BY_NAME.format("numpy.ravel(edge_index)")
     ),
 }
 

@@ -230,11 +230,19 @@ PAIRS = [("ash", "elm"), ("elm", "oak")]
 
 @pytest.mark.parametrize("ends", [PAIRS, pandas.DataFrame(PAIRS)])
 def test_the_advice_for_edges_between_names_works(ends):
-    pattern = r"with (ids, .*), and pass (.*)\.$"
-    first, then = re.search(pattern, advice("edge_index", ends)).groups()
-    names = globals() | {"ends": ends, "edge_index": ends, "numpy": np}
-    exec(first, names)
-    assert read_edges(eval(then, names)).edge_index.equal(PATH)
+    pattern = r"as in (ids = .*)\. Only if .* with (ids, .*)\. Then pass (.*)\.$"
+    by_row, anew, then = re.search(pattern, advice("edge_index", ends)).groups()
+    x = pandas.DataFrame(index=["oak", "elm", "ash"])
+    names = globals() | {"ends": ends, "edge_index": ends, "numpy": np, "x": x}
+    for first, expected in (by_row, 2 - PATH), (anew, PATH):
+        exec(first, names)
+        assert read_edges(eval(then, names)).edge_index.equal(expected)
+
+
+def test_the_advice_for_a_table_of_row_numbers_keeps_them():
+    ends = pandas.DataFrame({"source": [2, 1], "target": [1, 0]})
+    code = re.search(r"row numbers with (\S*)\. ", advice("edge_index", ends))[1]
+    assert eval(code, {"torch": torch, "ends": ends}).equal(2 - PATH)
 
 
 def test_the_advice_for_a_pair_of_arrays_works():
