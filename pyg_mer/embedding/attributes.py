@@ -128,9 +128,10 @@ def with_full_columns(x: Features, chosen: Tensor, *, may_be_dense: bool) -> Fea
 
 
 def dense_columns(x: Features, chosen: Tensor) -> Tensor:
-    """`x[:, chosen]` for ascending column numbers. It may be `x` itself."""
+    """`x[:, chosen]` for distinct column numbers. It may be `x` itself."""
     if isinstance(x, Tensor):
-        return x if len(chosen) == x.size(1) else x.index_select(1, chosen)
+        is_all = len(chosen) == x.size(1) and bool((chosen.diff() > 0).all())
+        return x if is_all else x.index_select(1, chosen)
     _check_filling_fits(x, len(chosen), x.dtype.itemsize)
     out = x.values.new_zeros(x.shape[0], len(chosen))
     if len(chosen):

@@ -1,9 +1,11 @@
-"""Fills the unknown values of the attributes from the graph (Rossi et al., 2022)."""
+"""Unknown attributes: which go together, and their filling from the graph (Rossi et al., 2022)."""
 
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import entries
+from pyg_mer.embedding.attributes import column_sums, entries
+from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.passes import Passes
 from pyg_mer.graph.smoothing import random_walk
 from pyg_mer.sparse import Features, SparseMatrix
 
@@ -11,6 +13,30 @@ ROUNDS = 10
 # The columns that have gaps are dense while they are filled, but only this many entries at once.
 FILLED_ENTRIES = 2**26
 FEWEST_COLUMNS = 16
+# A prime so small that float64 sums the hashes of any number of nodes exactly.
+MODULUS = 2**22 - 3
+
+
+def distinct_gaps(graphs: Passes[InputGraph], counts: Tensor) -> Tensor:
+    """One column of each set that is missing on the same nodes, those with the most gaps first.
+
+    `counts` holds the number of gaps in each column, or 0 to leave it out.
+    """
+    generator = torch.Generator().manual_seed(0)
+    keys = torch.randint(MODULUS, counts.shape, generator=generator, device="cpu").to(counts)
+
+    def fingerprints(graph: InputGraph) -> Tensor:
+        """A node's hash depends only on which gaps it has, so the batching changes nothing."""
+        x = graph.as_sparse
+        gaps = x.with_values(x.values.isnan().double())
+        hashes = gaps.scaled(cols=keys).row_sums().remainder_(MODULUS).square_().remainder_(MODULUS)
+        return column_sums(gaps.scaled(rows=hashes))
+
+    columns = counts.nonzero()[:, 0]
+    pairs = torch.stack([-counts, graphs.sum(fingerprints, len(counts))], 1)[columns]
+    distinct, group = pairs.unique(dim=0, return_inverse=True)
+    first = columns.new_zeros(len(distinct))
+    return first.scatter_reduce_(0, group, columns, "amin", include_self=False)
 
 
 def fill_gaps(x: Features, is_gap: Tensor, adjacency: SparseMatrix) -> None:

@@ -24,7 +24,7 @@ from pyg_mer.embedding.attributes import (
     with_columns_appended,
     with_full_columns,
 )
-from pyg_mer.embedding.gaps import fill_gaps
+from pyg_mer.embedding.gaps import distinct_gaps, fill_gaps
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.measurements import Scales, compressed, from_median
 from pyg_mer.embedding.passes import Passes
@@ -39,6 +39,8 @@ MEASURED_SHARE = 0.9
 GAP_WEIGHT, CATEGORY_WEIGHT, TOTAL_WEIGHT = 0.5, 2.0, 0.5
 # Among more words a node than this, their total must not shrink any further.
 MOST_PEERS = 64
+# A column for gaps is dense, so only this many of the commonest among the words get one.
+MOST_WORD_FLAGS = 32
 
 
 class Census(NamedTuple):
@@ -49,6 +51,7 @@ class Census(NamedTuple):
     frequency: Tensor  # of non-zero entries in each column
     known: Tensor  # how many of each column's values are not NaN
     is_number: Tensor  # The other columns are a table's indicators.
+    may_be_word: Tensor  # In a table, only the flags may.
 
     @classmethod
     def take(cls, graphs: Passes[InputGraph]) -> Self:
@@ -65,13 +68,17 @@ class Census(NamedTuple):
         edge_unit, (frequency, gaps) = (volume / edges).where(edges > 0, 1), sums[3:].view(2, -1)
         numbers = graphs.width if graphs.schema is None else len(graphs.schema.numbers)
         is_number = torch.arange(graphs.width, device=graphs.device) < numbers
-        return cls(int(nodes), edge_unit, frequency, nodes - gaps, is_number)
+        may_be_word = is_number.clone()
+        if graphs.schema is not None:
+            flags = set(graphs.schema.flags)
+            may_be_word[:numbers] = torch.tensor([name in flags for name in graphs.schema.numbers])
+        return cls(int(nodes), edge_unit, frequency, nodes - gaps, is_number, may_be_word)
 
     def words(self, attributes: str) -> Tensor:
         """Which columns are words."""
-        nonzeros, known = self.frequency[self.is_number], self.known[self.is_number]
+        nonzeros, known = self.frequency[self.may_be_word], self.known[self.may_be_word]
         if attributes == "auto" and is_bag(len(known), float(nonzeros.sum()), float(known.sum())):
-            return self.is_number & (self.frequency < MEASURED_SHARE * self.known.clamp(min=1))
+            return self.may_be_word & (self.frequency < MEASURED_SHARE * self.known.clamp(min=1))
         return self.is_number & (attributes == "words")
 
 
@@ -79,7 +86,7 @@ class ColumnUnits(NamedTuple):
     """Maps an entry to `(entry - offset) * column_weight`, and then normalises the words.
 
     Where `inverse_scale` is not 0, a measurement is compressed first and a wild word is tamed.
-    Columns for the total of the words and for the gaps of the measurements follow those of `x`.
+    Columns for the total of the words and for gaps follow those of `x`.
     """
 
     column_weight: Tensor
@@ -126,12 +133,18 @@ class ColumnUnits(NamedTuple):
             words = WordUnits.measure(graphs, frequency * is_word)
             weight, inverse_scale = weight + words.weight, inverse_scale + words.weight
             log_total = words.log_total
-        flagged = (is_measured & (census.known > 0) & (census.known < nodes)).nonzero()[:, 0]
+        has_gaps = (census.known > 0) & (census.known < nodes)
+        flagged = (is_measured & has_gaps).nonzero()[:, 0]
         total_size = max(size, MOST_PEERS ** (-1 / order))
-        added = weight.new_tensor(
-            [TOTAL_WEIGHT * total_size] * len(log_total) + [GAP_WEIGHT * size] * len(flagged)
-        )
-        found = median, inverse_scale, limit, log_total, flagged, added
+        added = [TOTAL_WEIGHT * total_size] * len(log_total) + [GAP_WEIGHT * size] * len(flagged)
+        if (is_word & has_gaps).any():
+            gaps = (nodes - census.known) * (is_word & has_gaps)
+            chosen = distinct_gaps(graphs, gaps)[:MOST_WORD_FLAGS]
+            # Together they weigh no more than one, or scattered gaps would drown the words.
+            crowd = max(float(gaps[chosen].sum()) / nodes, 1) ** (1 / order)
+            added += [GAP_WEIGHT * size / crowd] * len(chosen)
+            flagged = torch.cat([flagged, chosen])
+        found = median, inverse_scale, limit, log_total, flagged, weight.new_tensor(added)
         return cls(weight, offset, is_word, units.is_damped, *found), words
 
     @property

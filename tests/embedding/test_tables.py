@@ -255,3 +255,25 @@ def test_periods_may_be_objects():
     expected = embed(low_rank, periods.dt.to_timestamp().to_frame())
     for column in periods, periods.astype(object), periods.astype(object).where(periods.notna(), None):
         assert_close(embed(low_rank, column.to_frame()), expected)
+
+
+@pytest.mark.parametrize("flags", [30, 31, 32, 100])
+@pytest.mark.parametrize("signal", ["amount", "gap"])
+def test_one_column_tells_the_class_beside_any_number_of_flags(signal, flags):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    random, y = np.random.default_rng(0), np.arange(1000) % 2
+    table = pandas.DataFrame(random.random((1000, flags)) < 0.1)
+    if signal == "amount":
+        table["v"] = (random.random(1000) < 0.85) * random.normal(30 + 30 * y, 5)
+    else:
+        table["v"] = np.where(y, np.nan, random.random(1000) < 0.5)
+    z = LowRankEmbedding(128).fit_transform(table, random.integers(1000, size=(2, 3000))).numpy()
+    score = linear_model.LogisticRegression().fit(z[:600], y[:600]).score(z[600:], y[600:])
+    assert score > (0.85 if signal == "amount" else 0.95)
+
+
+def test_only_the_flags_of_a_table_are_words_whatever_their_unit():
+    x = planted_graph().x.clamp(max=1) * torch.rand(40)
+    x[0, 1], x[:, 2] = -9999, x[:, 2] * torch.rand(150)
+    model = low_rank().fit(pandas.DataFrame(x.numpy()).rename(columns="{:02}".format), EDGES)
+    assert (~model.is_word).nonzero().tolist() == [[2]]

@@ -237,3 +237,25 @@ def test_embedding_propagation_passes_words_along_a_chain_of_nodes_without_any()
     chain = torch.tensor([[0, 150, 151], [150, 151, 152]])
     x = torch.cat([data.x, torch.full((3, 40), torch.nan)])
     assert propagation(x, torch.cat([data.edge_index, chain], 1))[152].any()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_words_that_are_missing_together_share_one_flag(sparse, device):
+    data, nodes = planted_graph(), torch.arange(150)
+    x = (data.x > 0).double()
+    x[nodes < 30, 10:20], x[nodes >= 130, 3], x[(nodes >= 20) & (nodes < 30), 30] = [torch.nan] * 3
+    x[140:, 5] = torch.nan  # as many as in column 30, but on other nodes
+    found = own_features((x.to_sparse() if sparse else x).to(device), data.edge_index.to(device))
+    flags = found[:, 41:].cpu() * 2 * x.nanmean(0).sum().sqrt()
+    expected = x[:, [10, 3, 30, 5]].isnan().double()
+    assert_close(flags[:, :2], expected[:, :2])
+    oracle.assert_same_geometry(flags, expected)
+
+
+def test_scattered_gaps_among_words_weigh_as_much_as_one_flag():
+    data = planted_graph(num_words=100)
+    x = data.x.masked_fill(torch.rand(150, 100) < 0.3, torch.nan)
+    flags = own_features(x, data.edge_index)[:, 101:]
+    words_a_node = x.sign().where(~x.isnan(), torch.nan).nanmean(0).sum()
+    assert flags.size(1) == 32
+    assert_close(flags.square().sum(1).mean(), 0.25 / words_a_node)
