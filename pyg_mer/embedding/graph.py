@@ -154,10 +154,12 @@ def read_input(
     fewest_nodes: int = 0,
     device: torch.device | None = None,
     fitted: Fitted = None,
+    had_sides: bool | None = None,
 ) -> InputGraph:
     """The graph has at least `fewest_nodes`, even if its edges name fewer.
 
     A table is encoded by the `fitted` schema, and without one it awaits `encode`.
+    `had_sides` says whether the fit saw two sets of nodes, for a model that is tied to its nodes.
     """
     if isinstance(x, Data):
         if edge_index is not None or edge_weight is not None:
@@ -179,7 +181,7 @@ def read_input(
     if num_nodes is not None:
         num_nodes = as_count("num_nodes", num_nodes, minimum=fewest_nodes)
     rows = None if x is None else len(x) if is_pandas(x, "DataFrame") else x.size(0)
-    absent, sides = (0, 0), stated_sides(edge_index)
+    absent, sides = (0, 0), stated_sides(edge_index, rows, num_nodes or fewest_nodes, had_sides)
     if sides is not None:
         edges = joined_edges(edge_index, edge_weight, sides)
         absent = absent if rows is None else absent_rows(rows, sides)

@@ -13,14 +13,33 @@ BYTES_A_GAP = 48  # while it is sorted and filled
 ONE_SET = "For one set of nodes, pass a square matrix or a plain tensor as 'edge_index'."
 
 
-def stated_sides(edge_index: Adjacency) -> tuple[int, int] | None:
-    """The numbers of sources and of targets, if the graph states that they differ."""
+def stated_sides(
+    edge_index: Adjacency, rows: int | None, num_nodes: int | None, fitted: bool | None = None
+) -> tuple[int, int] | None:
+    """The numbers of sources and of targets, if the graph has two sets of nodes.
+
+    PyG and SciPy infer sizes from the largest ids, so sizes that differ are no proof of that. The
+    `rows` of `x` and `num_nodes` decide, or else whether the graph of the fit had two sets.
+    """
     sources = targets = None
     if inputs.is_matrix(edge_index):
         targets, sources = inputs.matrix_shape(edge_index)
     elif isinstance(edge_index, EdgeIndex):
         sources, targets = edge_index.sparse_size()
-    return None if sources is None or targets is None or sources == targets else (sources, targets)
+    if sources is None or targets is None or sources == targets:
+        return None
+    sides = sources, targets
+    if fitted or sum(sides) in (rows, num_nodes):
+        return sides
+    if isinstance(edge_index, EdgeIndex):
+        return None if fitted is False or (rows or num_nodes or 0) >= max(sides) else sides
+    if rows == max(sides):
+        raise ValueError(
+            f"'edge_index' has {sources} sources and {targets} targets, and 'x' has {rows} rows, "
+            "which fits both one set of nodes and two. For one, build the matrix with the shape "
+            f"({rows}, {rows}). For two, set num_nodes={sum(sides)}."
+        )
+    return sides
 
 
 def joined_edges(edge_index: Adjacency, weight: Tensor | None, sides: tuple[int, int]) -> Edges:

@@ -32,6 +32,14 @@ def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
         )
     index, weight = inputs.unpack(graph, weight)
     inputs.check_node_ids(index, sizes)
+    # One set of nodes whose sizes PyG or SciPy inferred is nearly square, and ends at its last ids.
+    may_be_inferred = rows == max(sizes) < 2 * min(sizes) and index.numel() > 0
+    if may_be_inferred and (index.amax(1) + 1).tolist() == list(sizes):
+        raise ValueError(
+            f"'edge_index' joins {sizes[0]} nodes to {sizes[1]}, and 'y' has {rows} rows, which "
+            f"fits both one set of nodes and two. For one, give it the shape ({rows}, {rows}). For "
+            f"two, give the other side the size {rows + 1}: nodes without edges change nothing."
+        )
     own, other = index.long() if sizes[0] == rows else index.long().flip(0)
     return inputs.read_edges(torch.stack([own, other + rows]), weight, sum(sizes))
 

@@ -41,7 +41,7 @@ def test_the_targets_follow_the_sources(embed, form):
 def test_the_side_without_features_is_unknown(kind, side):
     x = torch.full((55, 3), torch.nan)
     x[side] = torch.randn(55, 3)[side]
-    found = low_rank(kind(x[side]), FORMS["SciPy"]())
+    found = LowRankEmbedding(8).fit_transform(kind(x[side]), FORMS["SciPy"](), num_nodes=55)
     assert_close(found, low_rank(x, JOINED), atol=1e-4, rtol=0)
 
 
@@ -67,3 +67,31 @@ def test_what_does_not_match_the_sides_is_named():
             call()
     with pytest.raises(IndexError, match="names node 14"):
         low_rank(None, EdgeIndex(ENDS, sparse_size=(40, 14)))
+
+
+@pytest.mark.parametrize("rows", [4, 5])
+def test_sizes_that_pyg_inferred_are_one_set(rows):
+    x, path = torch.randn(rows, 3), torch.tensor([[0, 1, 2], [1, 2, 3]])
+    graph = EdgeIndex(path).sort_by("col")[0].fill_cache_()
+    assert graph.sparse_size() == (3, 4)
+    assert_close(low_rank(x, graph), low_rank(x, path))
+    for given, width in (x, 3), (None, 0):
+        first, second = (
+            EmbeddingPropagation(rows, width, 8, seed=0).fit(given, each, epochs=2)(given, each)
+            for each in (graph, path)
+        )
+        assert_close(first, second)
+
+
+def test_a_matrix_that_may_be_one_set_or_two_is_refused():
+    x = torch.randn(40, 3)
+    with pytest.raises(ValueError, match=r"shape \(40, 40\). For two, set num_nodes=55"):
+        low_rank(x, FORMS["SciPy"]())
+    assert len(low_rank(x[:15], FORMS["SciPy"]())) == 55
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_embedding_propagation_remembers_that_it_has_two_sides(form):
+    x = torch.cat([torch.randn(40, 3), torch.full((15, 3), torch.nan)])
+    model = EmbeddingPropagation(55, 3, 8).fit(x[:40], FORMS[form](), epochs=1)
+    assert_close(model(x[:40], FORMS[form]()), model(x, JOINED))

@@ -81,3 +81,18 @@ def test_labels_must_match_a_side():
         MODEL(y[:100], EdgeIndex(index, sparse_size=(600, 90)))
     with pytest.raises(IndexError, match="names node 89, but there are 80"):
         MODEL(y, EdgeIndex(index, sparse_size=(600, 80)))
+
+
+@pytest.mark.parametrize("form", ["EdgeIndex", "SciPy"])
+def test_sizes_that_may_have_been_inferred_are_refused(form):
+    y, index = torch.tensor([0, -1, -1, 1]), torch.tensor([[0, 1, 2], [1, 2, 3]])
+
+    def graph(shape):
+        if form == "SciPy":
+            return scipy.sparse.coo_array((torch.ones(3).numpy(), tuple(index.numpy())), shape)
+        return EdgeIndex(index, sparse_size=shape).sort_by("col")[0].fill_cache_()
+
+    with pytest.raises(ValueError, match="both one set of nodes and two"):
+        MODEL(y, graph(None))
+    assert_close(MODEL(y, graph((4, 4))), MODEL(y, index), 1e-5)
+    assert_close(MODEL(y, graph((5, 4))), MODEL(y, graph((9, 4))), 1e-5)

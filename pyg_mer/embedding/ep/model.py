@@ -319,8 +319,9 @@ class EmbeddingPropagation(FittedModule):
         self._check_fitted()
         fewest = max(self.num_nodes, 0 if self.in_channels else count_rows(inputs))
         graph = read_input(
-            x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest, fitted=self._fitted_on()
-        )
+            x, edge_index, edge_weight, num_nodes, fewest_nodes=fewest, fitted=self._fitted_on(),
+            had_sides="sides" in self._buffers,
+        )  # fmt: skip
         device, table = self.fitted.device, self.identities.weight
         check_same_device("edge_index", graph.x.device, "model", device)
         self._check_sides(graph)
