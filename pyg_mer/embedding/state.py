@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from pyg_mer.checks import check_is_tensor, check_same_device
+from pyg_mer.compat import trainable
 from pyg_mer.embedding.attributes import new_rows
 from pyg_mer.embedding.graph import Fitted
 from pyg_mer.embedding.tables import Schema
@@ -111,15 +112,16 @@ class FittedModule(torch.nn.Module):
             # torch would copy what fits before it complains about the rest.
             self._check_loadable(state, record)
             self._resize_parameters(state)
-            self._buffers = {
-                n: torch.empty_like(state[n], device=device) for n in record["buffers"]
-            }
+            with trainable():
+                self._buffers = {
+                    n: torch.empty_like(state[n], device=device) for n in record["buffers"]
+                }
         super()._load_from_state_dict(state_dict, prefix, *rest)
         if "column_weight" in self._buffers:
             # The steps that an earlier release did not have stay off, so that it keeps its output.
-            self._buffers |= (
-                ColumnUnits.plain(self.get_buffer("column_weight"))._asdict() | self._buffers
-            )
+            with trainable():
+                plain = ColumnUnits.plain(self.get_buffer("column_weight"))
+            self._buffers |= plain._asdict() | self._buffers
 
     def _resize_parameters(self, state: dict[str, Any]) -> None:
         """Gives the parameters the shapes of `_varying_shapes`."""

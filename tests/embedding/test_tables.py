@@ -277,3 +277,23 @@ def test_only_the_flags_of_a_table_are_words_whatever_their_unit():
     x[0, 1], x[:, 2] = -9999, x[:, 2] * torch.rand(150)
     model = low_rank().fit(pandas.DataFrame(x.numpy()).rename(columns="{:02}".format), EDGES)
     assert (~model.is_word).nonzero().tolist() == [[2]]
+
+
+def test_a_view_of_the_word_table_may_be_alive_while_it_grows():
+    model = propagation()
+    view = model.words.weight[:4]
+    (batch,) = model.loader(DATA)
+    model.loss(batch).backward()
+    assert model.words.weight.grad[8:].any() and len(view) == 4
+    model = propagation()
+    view = model.words.weight[:4]
+    assert torch.equal(model.fit_transform(DATA), propagation().fit_transform(DATA))
+
+
+@both_models
+def test_a_state_loaded_in_inference_mode_can_be_fitted_further(make):
+    state, model, expected = stored(make().fit(DATA)), make(), make()
+    expected.load_state_dict(state)
+    with torch.inference_mode():
+        model.load_state_dict(state)
+    assert torch.equal(model.fit_transform(DATA), expected.fit_transform(DATA))

@@ -42,7 +42,9 @@ def overwrite(tensor: Tensor, values: Tensor) -> None:
     if tensor.shape == values.shape:
         tensor.detach().copy_(values)
     else:
-        torch.utils.swap_tensors(tensor, torch.nn.Parameter(values, tensor.requires_grad))
+        # While a view is alive autograd expects the old shape, until the dtype changes.
+        tensor.grad, tensor.data = None, values.new_empty(0, dtype=torch.complex64)
+        tensor.data = values.detach()
 
 
 class Encoder(torch.nn.Module):
