@@ -12,7 +12,7 @@ from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive,
 from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.fixed import ABSENT, Fixed, Support, fit_fixed
-from pyg_mer.propagation.labels import as_classes, Form, check_are_classes
+from pyg_mer.propagation.labels import Form, as_classes, check_are_classes
 from pyg_mer.propagation.potential import Potential, solve_potential
 from pyg_mer.propagation.prior import count_classes, read_prior
 from pyg_mer.propagation.problem import Problem, read_problem

@@ -64,7 +64,7 @@ class Labels(NamedTuple):
 
 
 def as_classes(y: Any, mask: Any, prior: Tensor | None = None) -> Tensor:
-    """`as_dense` for classes, which in a column of pandas may be names. Only `mask`'s rows count."""
+    """`as_dense` for classes, which pandas may hold as names. Only the rows in `mask` count."""
     column = y.iloc[:, 0] if is_pandas(y, "DataFrame") and y.shape[1] == 1 else y
     if not is_pandas(column, "Series") or kind_of(column) != "category":
         return as_dense("y", y)

@@ -253,7 +253,8 @@ def test_a_column_without_a_value_in_the_fit_is_ignored_later(make):
 def test_periods_may_be_objects():
     periods = TABLE["joined"].dt.to_period("M")
     expected = embed(low_rank, periods.dt.to_timestamp().to_frame())
-    for column in periods, periods.astype(object), periods.astype(object).where(periods.notna(), None):
+    objects = periods.astype(object)
+    for column in periods, objects, objects.where(periods.notna(), None):
         assert_close(embed(low_rank, column.to_frame()), expected)
 
 
