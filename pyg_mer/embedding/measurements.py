@@ -13,8 +13,8 @@ from pyg_mer.sparse import inverse_power
 
 # A column's reach is this quantile of the distances from its median, among those that are not 0.
 REACH_SHARE = 0.8
-# Its scale is its reach, but at most this many times this lower quantile. A rare flag has so few
-# such distances that a handful of wild values is a large share of them.
+# Its scale is its reach, up to this many times this lower quantile, and beyond that falls back to
+# the latter. A rare flag has so few such distances that a handful of wild values is its reach.
 MOST_SPREAD, NEAR_SHARE = 10.0, 0.25
 # Beyond this many reaches from the median, or this many scales, all values count alike.
 FARTHEST, MOST_SCALES = 100.0, 1e6
@@ -58,7 +58,8 @@ class Scales(NamedTuple):
             return sizes.masked_fill_(sizes <= least, torch.nan)
 
         near, reach = columns.quantiles([NEAR_SHARE, REACH_SHARE], distances).nan_to_num_()
-        inverse_scale = inverse_power(reach.minimum(MOST_SPREAD * near))
+        falling = near * (MOST_SPREAD**2 * near * inverse_power(reach)).clamp_(min=1)
+        inverse_scale = inverse_power(reach.minimum(falling))
         limit = (reach * inverse_scale * FARTHEST).clamp_(max=MOST_SCALES)
 
         def moments(x: Tensor) -> Tensor:

@@ -60,7 +60,8 @@ def standardised(x, fitted=slice(None)):
     sizes = x[fitted].abs()
     sizes = sizes.where(sizes > 0, torch.nan)
     near, reach = (sizes.nanquantile(share, 0, interpolation="lower") for share in (0.25, 0.8))
-    x = (x.clamp(-100 * reach, 100 * reach) / reach.minimum(10 * near)).clamp(-1e6, 1e6).asinh()
+    scale = reach.where(reach <= 10 * near, near.maximum(100 * near**2 / reach))
+    x = (x.clamp(-100 * reach, 100 * reach) / scale).clamp(-1e6, 1e6).asinh()
     x = x - x[fitted].nanmean(0)
     return x / x[fitted].square().nanmean(0).sqrt()
 

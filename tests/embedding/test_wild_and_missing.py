@@ -54,7 +54,7 @@ def test_a_few_wild_values_do_not_erase_a_rare_flag(wild):
     x[:9], x[9:13] = 1, wild
     found = own_features(x, torch.randint(3000, (2, 3000)))
     assert_close(found, oracle.standardised(x))
-    assert found[0] - found[-1] > 0.15
+    assert found[0] - found[-1] > 1.5
 
 
 def test_values_far_from_a_tight_majority_stay_apart():
