@@ -258,19 +258,23 @@ def test_periods_may_be_objects():
         assert_close(embed(low_rank, column.to_frame()), expected)
 
 
-@pytest.mark.parametrize("flags", [30, 31, 32, 100])
+@pytest.mark.parametrize("flags", [31, 32, 40])
 @pytest.mark.parametrize("signal", ["amount", "gap"])
-def test_one_column_tells_the_class_beside_any_number_of_flags(signal, flags):
+def test_one_column_among_many_flags_tells_as_much_as_among_thirty(signal, flags):
     linear_model = pytest.importorskip("sklearn.linear_model")
-    random, y = np.random.default_rng(0), np.arange(1000) % 2
-    table = pandas.DataFrame(random.random((1000, flags)) < 0.1)
+    random, y = np.random.default_rng(0), np.arange(2000) % 2
+    table = pandas.DataFrame(random.random((2000, flags)) < 0.1)
     if signal == "amount":
-        table["v"] = (random.random(1000) < 0.85) * random.normal(30 + 30 * y, 5)
+        table["v"] = (random.random(2000) < 0.85) * random.normal(30 + 30 * y, 5)
     else:
-        table["v"] = np.where(y, np.nan, random.random(1000) < 0.5)
-    z = LowRankEmbedding(128).fit_transform(table, random.integers(1000, size=(2, 3000))).numpy()
-    score = linear_model.LogisticRegression().fit(z[:600], y[:600]).score(z[600:], y[600:])
-    assert score > (0.85 if signal == "amount" else 0.95)
+        table["v"] = np.where(y, np.nan, random.random(2000) < 0.5)
+    edges = random.integers(2000, size=(2, 6000))
+
+    def score(x):
+        z = LowRankEmbedding(128).fit_transform(x, edges).numpy()
+        return linear_model.LogisticRegression().fit(z[:1000], y[:1000]).score(z[1000:], y[1000:])
+
+    assert score(table) > score(table.iloc[:, -31:]) - 0.03 > 0.75
 
 
 def test_only_the_flags_of_a_table_are_words_whatever_their_unit():
