@@ -59,7 +59,7 @@ def test_what_does_not_match_the_sides_is_named():
     trained = EmbeddingPropagation(55, 0, 8).fit(None, graph, epochs=1)
     for call, message in [
         (lambda: low_rank(torch.rand(30, 2), graph), "30 rows but 'edge_index' has 40 sources"),
-        (lambda: EmbeddingPropagation(40).fit(None, graph), "both sides"),
+        (lambda: EmbeddingPropagation(40).fit(None, FORMS["SciPy"]()), "both sides"),
         (lambda: LowRankEmbedding(8).fit(None, graph)(None, ENDS), "fitted on two sides"),
         (lambda: trained(None, grown), "41 sources but the model was fitted on 40"),
     ]:
@@ -75,6 +75,8 @@ def test_sizes_that_pyg_inferred_are_one_set(rows):
     graph = EdgeIndex(path).sort_by("col")[0].fill_cache_()
     assert graph.sparse_size() == (3, 4)
     assert_close(low_rank(x, graph), low_rank(x, path))
+    links = LowRankEmbedding(2).fit(None, graph, num_nodes=rows)
+    assert_close(links(None, graph), links(None, path))
     for given, width in (x, 3), (None, 0):
         first, second = (
             EmbeddingPropagation(rows, width, 8, seed=0).fit(given, each, epochs=2)(given, each)

@@ -262,8 +262,9 @@ class LowRankEmbedding(FittedModule):
         fitted_on, has_attributes = self._fitted_on(), hasattr(self, "is_used")
         known = 0 if has_attributes else len(self.get_buffer("rarity"))
         graph = read_input(
-            x, edge_index, edge_weight, num_nodes, fewest_nodes=known, fitted=fitted_on
-        )
+            x, edge_index, edge_weight, num_nodes, fewest_nodes=known, fitted=fitted_on,
+            had_sides=None if has_attributes else "sides" in self._buffers,
+        )  # fmt: skip
         if fitted_on == "array":
             graph.check_width(self.in_channels, "the model was fitted on")
         out = self._output(out, graph.num_nodes, graph.output_dtype, graph.x.device)
