@@ -11,7 +11,7 @@ from pyg_mer.sparse import Features, SparseMatrix
 
 
 class Described(NamedTuple):
-    embedding: Tensor  # that of `LowRankEmbedding`
+    embedding: Tensor  # that of `LowRankEmbedding`, always stretched in full
     features: Features | None  # each node's own, without units or gaps. None without columns.
 
 
@@ -20,5 +20,8 @@ def describe(
 ) -> Described:
     """Reads the caller's `x` once, for a graph that is checked and undirected already."""
     graphs = single(on_adjacency(x, adjacency))
-    embedding, prepared = LowRankEmbedding(embedding_dim)._fit_and_embed(graphs, progress, None)
+    model = LowRankEmbedding(embedding_dim)
+    # A few telling columns among many leave a faint Z, and the labels can judge what it found.
+    model._fades = False
+    embedding, prepared = model._fit_and_embed(graphs, progress, None)
     return Described(embedding, None if prepared is None else prepared.x)

@@ -33,6 +33,7 @@ class Settings(Protocol):
     penalty: str
     penalty_weight: float | None
     idf: bool | None
+    _fades: bool
 
 
 def half_width(embedding_dim: int) -> int:
@@ -71,7 +72,7 @@ def fit_attributes(
         if not is_centered:
             form = RotatedForm.fit(parts, basis, solution.z, hops, nodes, generator)
             return found | form._asdict(), solution, parts
-        stretched = basis.mixed(parts.agree(direction_weights(problem, solution)))
+        stretched = basis.mixed(parts.agree(direction_weights(problem, solution, settings._fades)))
     found |= LinearForm.fit(parts, stretched.formed(), hops, nodes)._asdict()
     spare = settings.embedding_dim - 2 * len(gram)
     if settings.nonlinear and spare > 0 and len(gram) > 0:

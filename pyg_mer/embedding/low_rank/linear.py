@@ -20,8 +20,8 @@ FULL_STRETCH = 0.4
 MAX_LENGTH = 2.0
 
 
-def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
-    """`0.25 I + Z G / (largest eigenvalue of T)`, whose last term fades as `T` vanishes."""
+def direction_weights(problem: PenalisedProblem, solution: Solution, fades: bool) -> Tensor:
+    """`0.25 I + Z G / (largest eigenvalue of T)`, whose last term may fade as `T` vanishes."""
     root = solution.gram.sqrt()
     identity = torch.eye(len(root), dtype=root.dtype, device=root.device)
     values, vectors = problem.spectrum(solution)
@@ -29,7 +29,8 @@ def direction_weights(problem: PenalisedProblem, solution: Solution) -> Tensor:
         return identity
     # A negative eigenvalue could cancel the base weight and erase its direction.
     t = (vectors * (values.relu() / values[-1])) @ vectors.T
-    t *= min(float(values[-1]) / (FULL_STRETCH * problem.target_norm), 1) ** 2
+    if fades:
+        t *= min(float(values[-1]) / (FULL_STRETCH * problem.target_norm), 1) ** 2
     return BASE_WEIGHT * identity + t * root / root[:, None]
 
 

@@ -95,6 +95,7 @@ class LowRankEmbedding(FittedModule):
     SETTINGS = (
         "attributes", "nonlinear", "readout", "num_hops", "penalty", "penalty_weight", "idf", "seed"
     )  # fmt: skip
+    _fades = True  # whether a faint Z stretches less
     is_used: Tensor  # the columns that had entries in the fit
     _narrowing: Narrowing | None = None  # derived from the buffers when a call first needs it
 
