@@ -216,3 +216,89 @@ def test_an_optimiser_may_be_made_before_the_loader():
     model.loss(batch).backward()
     optimizer.step()
     assert len(before) > 8 and not torch.equal(model.words.weight[8:], before[8:])
+
+
+@pytest.mark.parametrize("dtype", [object, "string"])
+@pytest.mark.parametrize("marks", [0, 1, 100])
+def test_numbers_as_text_are_refused_and_both_ways_out_work(marks, dtype):
+    amounts = pandas.DataFrame({"c": np.where(np.arange(150) < marks, np.nan, np.arange(150) // 3)})
+    text = amounts.map(lambda value: "?" if value != value else f"{value:05.0f}").astype(dtype)
+    with pytest.raises(TypeError, match=r"'c' of 'x' holds numbers as text.*astype\('category'\)"):
+        embed(low_rank, text)
+    read = text.apply(pandas.to_numeric, errors="coerce")
+    assert_close(embed(low_rank, read), embed(low_rank, amounts))
+    model = low_rank().fit(text.astype("category"), EDGES)
+    assert "00049" in Schema.from_tensor(model.table).categories["c"]
+    assert torch.equal(model(text, EDGES), model(text.astype("category"), EDGES))
+
+
+def test_the_advice_for_an_array_of_amounts_and_names_keeps_the_amounts():
+    table = pandas.DataFrame({0: np.arange(150) / 4, 1: ["a", "b"] * 75})
+    array = table.to_numpy().astype(str)
+    for x in array, pandas.DataFrame(array):
+        with pytest.raises(TypeError, match="to_numeric"):
+            embed(low_rank, x)
+    x[0] = pandas.to_numeric(x[0])
+    assert_close(embed(low_rank, x), embed(low_rank, table))
+
+
+@both_models
+def test_a_column_without_a_value_in_the_fit_is_ignored_later(make):
+    table = TABLE.assign(plan=None)
+    model = make().fit(table, EDGES)
+    for values in TABLE["plan"], TABLE["joined"], TABLE["amount"]:
+        assert torch.equal(model(table.assign(plan=values), EDGES), model(table, EDGES))
+
+
+def test_periods_may_be_objects():
+    periods = TABLE["joined"].dt.to_period("M")
+    expected = embed(low_rank, periods.dt.to_timestamp().to_frame())
+    objects = periods.astype(object)
+    for column in periods, objects, objects.where(periods.notna(), None):
+        assert_close(embed(low_rank, column.to_frame()), expected)
+
+
+@pytest.mark.parametrize("flags", [31, 32, 40])
+@pytest.mark.parametrize("signal", ["amount", "gap"])
+def test_one_column_among_many_flags_tells_as_much_as_among_thirty(signal, flags):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    random, y = np.random.default_rng(0), np.arange(2000) % 2
+    table = pandas.DataFrame(random.random((2000, flags)) < 0.1)
+    if signal == "amount":
+        table["v"] = (random.random(2000) < 0.85) * random.normal(30 + 30 * y, 5)
+    else:
+        table["v"] = np.where(y, np.nan, random.random(2000) < 0.5)
+    edges = random.integers(2000, size=(2, 6000))
+
+    def score(x):
+        z = LowRankEmbedding(128).fit_transform(x, edges).numpy()
+        return linear_model.LogisticRegression().fit(z[:1000], y[:1000]).score(z[1000:], y[1000:])
+
+    assert score(table) > score(table.iloc[:, -31:]) - 0.03 > 0.75
+
+
+def test_only_the_flags_of_a_table_are_words_whatever_their_unit():
+    x = planted_graph().x.clamp(max=1) * torch.rand(40)
+    x[0, 1], x[:, 2] = -9999, x[:, 2] * torch.rand(150)
+    model = low_rank().fit(pandas.DataFrame(x.numpy()).rename(columns="{:02}".format), EDGES)
+    assert (~model.is_word).nonzero().tolist() == [[2]]
+
+
+def test_a_view_of_the_word_table_may_be_alive_while_it_grows():
+    model = propagation()
+    view = model.words.weight[:4]
+    (batch,) = model.loader(DATA)
+    model.loss(batch).backward()
+    assert model.words.weight.grad[8:].any() and len(view) == 4
+    model = propagation()
+    view = model.words.weight[:4]
+    assert torch.equal(model.fit_transform(DATA), propagation().fit_transform(DATA))
+
+
+@both_models
+def test_a_state_loaded_in_inference_mode_can_be_fitted_further(make):
+    state, model, expected = stored(make().fit(DATA)), make(), make()
+    expected.load_state_dict(state)
+    with torch.inference_mode():
+        model.load_state_dict(state)
+    assert torch.equal(model.fit_transform(DATA), expected.fit_transform(DATA))

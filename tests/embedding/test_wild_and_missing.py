@@ -48,6 +48,20 @@ def test_wild_measurements_change_little(read, wild, device):
     assert centroid_accuracy(read(x.to(device), data.edge_index.to(device)), data.y) > 0.95
 
 
+@pytest.mark.parametrize("wild", [-9999, 1e30])
+def test_a_few_wild_values_do_not_erase_a_rare_flag(wild):
+    x = torch.zeros(3000, 1).double()
+    x[:9], x[9:13] = 1, wild
+    found = own_features(x, torch.randint(3000, (2, 3000)))
+    assert_close(found, oracle.standardised(x))
+    assert found[0] - found[-1] > 1.5
+
+
+def test_values_far_from_a_tight_majority_stay_apart():
+    x = torch.cat([torch.randn(600, 1) / 1000, torch.arange(10.0, 410)[:, None]])
+    assert (own_features(x, torch.randint(1000, (2, 1000)))[600:, 0].diff() > 0).all()
+
+
 @pytest.mark.parametrize("wild", [-9999, 1e12])
 def test_wild_entries_among_words_count_like_ordinary_ones(wild, device):
     data = planted_graph(600).to(device)
@@ -195,9 +209,9 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
     x[:, 3], x[:, 4], x[::3, 0] = x[:, 3].round() - 2, torch.nan, torch.nan
     parts = Passes(lambda: x.to(device).split(40), 5, dtype, device, streamed)
     columns = quantiles.Columns(parts, 101, 5)
-    for share in 0, 0.5, 0.8, 1:
-        expected = x.double().nanquantile(share, 0, interpolation="lower")
-        assert_close(columns.quantile(share).cpu(), expected, atol=0, rtol=0, equal_nan=True)
+    shares = 0, 0.5, 0.8, 1
+    expected = torch.stack([x.double().nanquantile(q, 0, interpolation="lower") for q in shares])
+    assert_close(columns.quantiles(shares).cpu(), expected, atol=0, rtol=0, equal_nan=True)
 
 
 def test_a_few_words_beside_more_measurements():
@@ -223,3 +237,25 @@ def test_embedding_propagation_passes_words_along_a_chain_of_nodes_without_any()
     chain = torch.tensor([[0, 150, 151], [150, 151, 152]])
     x = torch.cat([data.x, torch.full((3, 40), torch.nan)])
     assert propagation(x, torch.cat([data.edge_index, chain], 1))[152].any()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_words_that_are_missing_together_share_one_flag(sparse, device):
+    data, nodes = planted_graph(), torch.arange(150)
+    x = (data.x > 0).double()
+    x[nodes < 30, 10:20], x[nodes >= 130, 3], x[(nodes >= 20) & (nodes < 30), 30] = [torch.nan] * 3
+    x[140:, 5] = torch.nan  # as many as in column 30, but on other nodes
+    found = own_features((x.to_sparse() if sparse else x).to(device), data.edge_index.to(device))
+    flags = found[:, 41:].cpu() * 2 * x.nanmean(0).sum().sqrt()
+    expected = x[:, [10, 3, 30, 5]].isnan().double()
+    assert_close(flags[:, :2], expected[:, :2])
+    oracle.assert_same_geometry(flags, expected)
+
+
+def test_scattered_gaps_among_words_weigh_as_much_as_one_flag():
+    data = planted_graph(num_words=100)
+    x = data.x.masked_fill(torch.rand(150, 100) < 0.3, torch.nan)
+    flags = own_features(x, data.edge_index)[:, 101:]
+    words_a_node = x.sign().where(~x.isnan(), torch.nan).nanmean(0).sum()
+    assert flags.size(1) == 32
+    assert_close(flags.square().sum(1).mean(), 0.25 / words_a_node)
