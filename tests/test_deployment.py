@@ -73,7 +73,7 @@ def test_onnx(name, tmp_path):
     model, path = CASES[name]().eval(), tmp_path / "model.onnx"
     recorded, other = recorded_and_other(model)
     torch.onnx.export(
-        model, recorded, path, dynamic_shapes=dynamic_shapes, dynamo=True(recorded), verbose=False
+        model, recorded, path, dynamic_shapes=dynamic_shapes(recorded), dynamo=True, verbose=False
     )
     session = onnxruntime.InferenceSession(path)
     feed = {port.name: each.numpy() for port, each in zip(session.get_inputs(), other, strict=True)}

@@ -30,16 +30,18 @@ from pyg_mer.kernels import (
     empty,
     share_rows,
 )
+from pyg_mer.kernels.primitive import choice
 from pyg_mer.kernels.vector import given
 from pyg_mer.linalg.dense import linear
+from pyg_mer.nn.at_once import attend_at_once, has_one_kernel
 from pyg_mer.nn.base import FusedLayer, Sides
 from pyg_mer.nn.dropout import dropout
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.graph import Graph, edge_list
 from pyg_mer.nn.linear import is_plain_linear, is_stock_linear, mean_of_heads
-from pyg_mer.nn.scores import Terms, attend_at_once, has_one_kernel
 from pyg_mer.sparse import Pattern, SparseMatrix
 from pyg_mer.sparse.features import FEWEST_SEARCHED_COLUMNS, without_zeros
+from pyg_mer.sparse.pattern import Terms
 
 FillValue = float | Tensor | str
 # A step holds about three tensors of this size. Beyond it, attention runs on blocks of rows and is
@@ -157,7 +159,7 @@ class Attention(FusedLayer):
 
         # A block is computed again in the backward pass, by when the layer may have changed.
         drop = dropout if self.fast_dropout else torch.nn.functional.dropout
-        at_once = not listed and has_one_kernel(sent, self.heads)
+        at_once = choice.kernel == "triton" and not listed and has_one_kernel(sent, self.heads)
         p, averages = self.dropout * self.training, not self.concat and self.heads > 1
 
         def step_by_step(pattern: Pattern, terms: Terms, add: Any) -> tuple[Tensor, Any]:

@@ -29,7 +29,7 @@ from pyg_mer.linalg.dense import linear
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.base import Sides
 from pyg_mer.nn.linear import project, residual_and_bias
-from pyg_mer.nn.scores import Terms
+from pyg_mer.sparse.pattern import Terms
 
 
 class GATConv(Attention, torch_geometric.nn.GATConv):

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_mer.inputs import Adjacency
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.linear import project, residual_and_bias
-from pyg_mer.nn.scores import Terms
+from pyg_mer.sparse.pattern import Terms
 
 
 class GATv2Conv(Attention, pyg.GATv2Conv):

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_mer.inputs import Adjacency
 from pyg_mer.nn.attention import Attention, Block
 from pyg_mer.nn.linear import is_plain_linear, multiply, project
-from pyg_mer.nn.scores import Terms
+from pyg_mer.sparse.pattern import Terms
 
 
 class TransformerConv(Attention, pyg.TransformerConv):

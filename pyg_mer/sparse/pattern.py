@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -134,6 +134,32 @@ class Pattern:
             return Compressed(moved(parts.ptr, device), moved(parts.other, device), order)
 
         return Pattern(self.shape, axis(self.by_row), axis(self.by_col))
+
+
+class Terms(NamedTuple):
+    """What attention's scores are made of. An entry's score is that of `Pattern.pair_scores`.
+
+    Without a `slope` it is the dot product of `left[i]` and `right[j] + edge[e]`, and `edge[e]` is
+    also added to the message.
+    """
+
+    left: Tensor
+    right: Tensor
+    edge: Tensor | None = None
+    weight: Tensor | None = None
+    slope: float | None = None
+
+    @property
+    def sent_by_edges(self) -> Tensor | None:
+        return self.edge if self.slope is None else None
+
+    def scores(self, pattern: Pattern, heads: int) -> Tensor:
+        if self.slope is not None:
+            return pattern.pair_scores(self.left, self.right, self.edge, self.weight, self.slope)
+        scores = pattern.dots(self.left, self.right, heads)
+        if self.edge is None:
+            return scores
+        return scores + pattern.of_entries().dots(self.left, self.edge, heads)
 
 
 def _permuted(values: Tensor, order: Tensor | None, back: bool) -> Tensor:

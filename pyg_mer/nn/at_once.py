@@ -1,44 +1,19 @@
-"""What an attention layer's scores are made of, and the two ways to compute with them."""
+"""Attention in one Triton kernel, as a differentiable function."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyg_mer import compat
-from pyg_mer.kernels.primitive import choice, kernel_for
+from pyg_mer.kernels.primitive import kernel_for
 from pyg_mer.sparse import Pattern, SparseMatrix
-
-
-class Terms(NamedTuple):
-    """An entry's score is that of `Pattern.pair_scores`.
-
-    Without a `slope` it is the dot product of `left[i]` and `right[j] + edge[e]`, and `edge[e]` is
-    also added to the message.
-    """
-
-    left: Tensor
-    right: Tensor
-    edge: Tensor | None = None
-    weight: Tensor | None = None
-    slope: float | None = None
-
-    @property
-    def sent_by_edges(self) -> Tensor | None:
-        return self.edge if self.slope is None else None
-
-    def scores(self, pattern: Pattern, heads: int) -> Tensor:
-        if self.slope is not None:
-            return pattern.pair_scores(self.left, self.right, self.edge, self.weight, self.slope)
-        scores = pattern.dots(self.left, self.right, heads)
-        if self.edge is None:
-            return scores
-        return scores + pattern.of_entries().dots(self.left, self.edge, heads)
+from pyg_mer.sparse.pattern import Terms
 
 
 def has_one_kernel(sent: Tensor, heads: int) -> bool:
     """Whether `attend_at_once` can serve."""
-    if choice.kernel != "triton" or compat.is_watched() or kernel_for(sent) != "triton":
+    if compat.is_watched() or kernel_for(sent) != "triton":
         return False
     from pyg_mer.kernels.triton.attention import WIDEST_HEAD
 
