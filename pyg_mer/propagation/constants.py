@@ -18,8 +18,6 @@ WITH_X = {
     "self-trained features": 0.6,
 }
 WITH_PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
-# What the graph, a memorised prior and its neighbours' weigh, since no label can judge those.
-POOLED = 0.4, 0.5, 0.8
 # A weight's prior is normal below this size, and log-normal above it.
 SMALL_WEIGHT = 0.03
 # Beyond this many labels, beliefs need no sharpening. And most labels then predict each other,

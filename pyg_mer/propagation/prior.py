@@ -72,15 +72,6 @@ class Hints(NamedTuple):
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
     def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Pools a memorised prior with the graph's logits, as no label can judge it.
-
-        It stays as it is where its predictions for neighbours are unrelated.
-        """
-        own, near = (
-            each * inverse_power(each.square().mean((0, 2), keepdim=True), 0.5)
-            for each in (self.own - self.own.mean(0), self.near)
-        )
-        pooled = torch.stack([logits, own, near], 3) @ logits.new_tensor(constants.POOLED)
-        pooled += pull(pooled, shares, splits)
-        agreement = (own * near).mean((0, 2), keepdim=True)
-        return self.own.lerp(pooled, agreement.mul_(2).clamp_(0, 1).square_())
+        """Multiplies a memorised prior's odds by the graph's, as no label can judge it."""
+        pooled = self.own + logits - shares.log()
+        return pooled + pull(pooled, shares, splits)

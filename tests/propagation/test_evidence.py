@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from sklearn.ensemble import RandomForestClassifier
 
 from pyg_mer import ImbalancedLabelPropagation
 from tests.propagation.oracles import (
@@ -146,3 +147,20 @@ def test_a_prior_can_predict_a_class_without_a_label():
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         MODEL(some_labels(), path(12), **arguments)
+
+
+def fitted_on_the_labels(classifier, **graph):
+    """The result for a classifier's prior, and the accuracies of prior, graph and both."""
+    y, index, x = communities((700, 700, 600), **graph)
+    mask = torch.arange(2000) % 7 == 0
+    prior = torch.tensor(classifier.fit(x[mask], y[mask]).predict_proba(x))
+    result = MODEL.solve(y, index, mask, prior=prior)
+    found = prior, MODEL(y, index, mask), result.probabilities
+    return result, *(float(accuracy(each[~mask], y[~mask])) for each in found)
+
+
+@pytest.mark.parametrize("stray", [0.5, 0.7, 1.0])
+def test_a_good_model_fitted_on_the_same_labels_survives_a_weak_graph(stray):
+    forest = RandomForestClassifier(30, random_state=0)
+    _, prior, graph, both = fitted_on_the_labels(forest, links=2, stray=stray, signal=1.25)
+    assert graph < prior - 0.15 and both > prior - 0.015
