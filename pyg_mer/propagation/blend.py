@@ -87,9 +87,20 @@ class Blend:
             logits = hints.pooled(logits, shares, splits)
         else:
             logits += pull(logits, shares, splits)
+        # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
+        one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
+        usual = splits.shares[0]
+        if hints is not None and one_class.any():
+            smoothed = hints.smoothed()
+            logits = smoothed.where(one_class, logits)
+            held_out = smoothed[labels.nodes].where(one_class, held_out)
+            sizes = softmax(smoothed[: labels.num_rows]).mean(0)
+            shares, usual = sizes.where(one_class, shares), sizes.where(one_class, usual)
         if self.balanced:
-            held_out, logits = held_out - splits.shares[0].log(), logits - shares.log()
-        named = {name: w.squeeze().tolist() for name, w in weights.of_experts.items()}
+            held_out, logits = held_out - usual.log(), logits - shares.log()
+        named = {
+            name: (w * ~one_class).squeeze().tolist() for name, w in weights.of_experts.items()
+        }
         return Blended(logits, held_out, named, decay, convergence)
 
     def from_positives(self, problem: Problem, x: object) -> Tensor:

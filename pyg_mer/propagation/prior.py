@@ -50,6 +50,7 @@ class Hints(NamedTuple):
 
     own: Tensor
     near: Tensor
+    rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
     memorised: bool  # whether the model was evidently fitted on the same labels
 
     @classmethod
@@ -65,7 +66,7 @@ class Hints(NamedTuple):
         gap = excess[nodes].mean().relu_()
         surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        return cls(own, near, bool(surprise > 2 * constants.CHANCE))
+        return cls(own, near, len(prior), bool(surprise > 2 * constants.CHANCE))
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
@@ -75,3 +76,21 @@ class Hints(NamedTuple):
         """Multiplies a memorised prior's odds by the graph's, as no label can judge it."""
         pooled = self.own + logits - shares.log()
         return pooled + pull(pooled, shares, splits)
+
+    def smoothed(self) -> Tensor:
+        """The prior, mixed with its neighbours' as far as they agree. It reads no label.
+
+        Its logits keep their mean and their spread, so that a rare class stays rare.
+        """
+        mean = self.own[: self.rows].mean(0)
+        own, near = (each[: self.rows] for each in (self.own - mean, self.near))
+        size = _spread(own)
+        own, near = (each * inverse_power(_spread(each)) for each in (own, near))
+        agreement = (own * near).mean((0, 2), keepdim=True)
+        mixed = own + near * agreement.mul_(2).clamp_(0, 1).square_()
+        mixed = mean + mixed * size * inverse_power(_spread(mixed))
+        return torch.cat([mixed, self.own[self.rows :]])
+
+
+def _spread(logits: Tensor) -> Tensor:
+    return logits.square().mean((0, 2), keepdim=True).sqrt_()

@@ -164,3 +164,19 @@ def test_a_good_model_fitted_on_the_same_labels_survives_a_weak_graph(stray):
     forest = RandomForestClassifier(30, random_state=0)
     _, prior, graph, both = fitted_on_the_labels(forest, links=2, stray=stray, signal=1.25)
     assert graph < prior - 0.15 and both > prior - 0.015
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+@pytest.mark.parametrize("sizes", [(1000, 1000), (1800, 200)])
+@pytest.mark.parametrize(("stray", "gain"), [(0.4, 0.005), (1.0, -0.01)])
+def test_labels_of_one_class_do_not_judge_a_prior(stray, gain, sizes, multilabel):
+    y, index, x = communities(sizes, stray=stray)
+    prior, nodes = (4 * x[:, :2] + torch.tensor(sizes).log()).softmax(1), torch.arange(1950, 2000)
+    if multilabel:
+        model = ImbalancedLabelPropagation(multilabel=True)
+        found = model(y[:, None], index, nodes, prior=prior[:, 1:])[:, 0]
+    else:
+        found = MODEL(y, index, nodes, prior=prior)[:, 1]
+    right = ((found > 0.5) == y)[:1950].double().mean()
+    assert right > accuracy(prior[:1950], y[:1950]) + gain
+    assert float(found.mean()) == pytest.approx(sizes[1] / 2000, abs=0.03)
