@@ -124,5 +124,5 @@ def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)
     # Many labels are best passed on at their true odds, and soft labels on their own scale.
-    scarcity = 1 / (1 + (len(splits.nodes) / constants.MANY_LABELS) ** 2)
+    scarcity = 1 / (1 + (splits.total / constants.MANY_LABELS) ** 2)
     return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * scarcity)))

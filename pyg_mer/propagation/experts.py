@@ -46,7 +46,7 @@ def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
     rows = view.index_select(0, splits.nodes)
     columns = rows.t().contiguous() if isinstance(rows, Tensor) else rows.t()
     # The root is halfway between counting each label and each class the same.
-    targets = contrast(splits.centred(splits.known) * splits.shares.rsqrt())
+    targets = contrast(splits.centred(splits.truth[:, None]) * splits.shares.rsqrt())
     search = Search.start(_times(columns, targets))
     goal = tol * float(search.state[0])
     for _ in range(constants.STEPS):

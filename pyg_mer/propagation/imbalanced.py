@@ -258,8 +258,9 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
         usual = labels.frequencies().log().clamp_(min=ABSENT)
         logits = logits.where(problem.reached()[:, None, None], usual)
     hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
+    accuracy = float((hits * labels.weights()).mean() / labels.weights().mean())
     outputs = finish(problem, contrast(logits), softmax(logits))
     return ImbalancedResult(
         *outputs, *convergence, chosen, decay, given, logits, labels.nodes,
-        labels.widen(softmax(held_out)), float(hits.mean()), weights,
+        labels.widen(softmax(held_out)), accuracy, weights,
     )  # fmt: skip

@@ -48,6 +48,12 @@ class Labels(NamedTuple):
     def distributions(self) -> Tensor:
         return self.rows / self.rows.sum(2, keepdim=True)
 
+    def weights(self) -> Tensor:
+        """`[labels, 1, 1]`: each row's size over that of the rows that matter, and at most 1."""
+        size = self.rows.sum((1, 2), keepdim=True).double()
+        size = size / size.max()
+        return (size * size.sum() / size.square().sum()).clamp_(max=1).to(self.rows.dtype)
+
     def frequencies(self) -> Tensor:
         return self.rows.sum(0) / self.rows.sum((0, 2))[:, None]
 

@@ -21,13 +21,13 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
         softmax(splits.held_out(logits)),
         softmax(logits[splits.others, 1:]).flatten(0, 1),
     )
-    usual = known.mean(0)
-    variance = others.var(0, correction=0) + known.var(0, correction=0) + 1e-12
+    usual = splits.average(known)
+    variance = others.var(0, correction=0) + splits.average((known - usual).square_()) + 1e-12
     deviance = ((others.mean(0) - usual).square_() / variance).mean(1, keepdim=True)
     deviance *= (
         2
-        / (1 / len(known) + 1 / len(splits.others))
-        / (1 + constants.SCARCE_LABELS * known.size(2) / len(known))
+        / (1 / splits.total + 1 / len(splits.others))
+        / (1 + constants.SCARCE_LABELS * known.size(2) / splits.total)
     )
     belief = (1 - constants.CHANCE / deviance).nan_to_num_(0).relu_()
     belief *= splits.dispersion > 0.999  # Soft labels and numbers are no sample of classes.
@@ -40,7 +40,7 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
 def pull(logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
     """Class offsets that take the mean probabilities a part of the way to `shares`."""
     # Counts more even than chance would leave them were chosen so, and say nothing of the sizes.
-    unevenness = contrast(splits.counts[0]).square().sum(1, keepdim=True) / len(splits.nodes)
+    unevenness = contrast(splits.counts[0]).square().sum(1, keepdim=True) / splits.total
     firmness = constants.FIRMNESS * (constants.CHANCE * unevenness).clamp_(max=1)
     firmness *= (splits.counts[0] > 0).all(1, keepdim=True)  # Nor do those that miss a class.
     chances, factors = softmax(logits), torch.ones_like(shares)
@@ -61,7 +61,9 @@ def towards_clean_cut(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Ten
     tried = logits[:, None] + offsets
     sizes = softmax(tried).mean(0).clamp_(min=1e-9)
     members = softmax(tried.mul_(constants.SHARPNESS))
-    members[splits.nodes] = splits.truth[:, None]
+    members[splits.nodes] = members[splits.nodes].lerp(
+        splits.truth[:, None], splits.weight[:, None]
+    )
     inside = (walk @ members).mul_(members).sum(0) / members.sum(0).clamp_(min=1e-9)
     cut = (1 - inside).mean(2, keepdim=True).clamp_(min=1e-4)
     merit = (splits.counts[0] * sizes.log()).sum(2, keepdim=True) - constants.CUT_POWER * cut.log()

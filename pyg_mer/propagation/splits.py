@@ -48,18 +48,26 @@ class Splits:
         self.others = others[:: 1 + 64 * len(others) * labels.rows[0].numel() // constants.BUDGET]
         self.truth = labels.distributions()
         splits = torch.arange(int(fold.max()) + 1, device=fold.device)
-        self.seen = (fold[:, None] != splits).to(self.truth.dtype)[..., None, None]
+        self.weight = labels.weights()
+        self.total = float(self.weight.sum())
+        self.seen = (fold[:, None] != splits)[..., None, None] * self.weight[:, None]
         self.known = self.truth[:, None] * self.seen
         self.counts = self.known.sum(0)
         self.shares = (self.counts + 0.5) / (self.counts + 0.5).sum(2, keepdim=True)
         # Soft labels vary less than class ids of the same frequencies, for which this is 1.
-        variance, mean = torch.var_mean(self.truth, 0, correction=0)
+        # Measured from the first label, so that equal labels have a variance of exactly 0.
+        mean = self.truth[0] + self.average(self.truth - self.truth[0])
+        variance = self.average((self.truth - mean).square())
         ratio = variance.sum(1, keepdim=True) / (mean * (1 - mean)).sum(1, keepdim=True)
         self.dispersion = ratio.nan_to_num_(1, 1).clamp_(1e-12, 1)
 
+    def average(self, rows: Tensor) -> Tensor:
+        """The mean over all labels, each by its weight."""
+        return (rows * self.weight).sum(0) / self.weight.sum()
+
     def mean(self, rows: Tensor) -> Tensor:
         """The mean over the labels that each split sees."""
-        return (rows * self.seen).sum(0) / self.seen.sum(0).clamp_(min=1)
+        return (rows * self.seen).sum(0) / self.seen.sum(0).clamp_(min=1e-12)
 
     def centred(self, rows: Tensor) -> Tensor:
         return (rows - self.mean(rows)) * self.seen

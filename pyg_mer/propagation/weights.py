@@ -41,7 +41,9 @@ def fit_weights(experts: dict[str, Tensor], expected: dict[str, float], splits: 
     ).double()
     truth, present = truth.permute(1, 2, 0), splits.counts[0, ..., None] > 0
     dispersion = splits.dispersion.double()
-    counted = fair / dispersion[..., None] * (1 + 1 / (1 + len(nodes) / constants.MANY_LABELS)) / 2
+    weight = splits.weight[judged, 0, 0].double()
+    counted = fair * weight / dispersion[..., None]
+    counted *= (1 + 1 / (1 + weight.sum() / constants.MANY_LABELS)) / 2
     tasks, classes, count, _ = held.shape
     centre = held.new_tensor([expected.get(name, 0.0) for name in experts] + [0.0] * classes)
     scale = held.new_tensor([constants.SMALL_WEIGHT] * count + [2 / classes] * classes)

@@ -250,3 +250,17 @@ def test_progress(progress, capsys, monkeypatch):
     ImbalancedLabelPropagation(progress=progress)(y, index, sample(y, 30), x=x)
     shown = capsys.readouterr().err
     assert not shown if progress is False else "Label propagation" in shown
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 50])
+@pytest.mark.parametrize("features", [False, True])
+def test_a_small_row_counts_for_little(features, unit):
+    y, index, x = communities((700, 700, 600), stray=0.3, signal=0.5)
+    sure, doubtful = torch.arange(0, 2000, 67), torch.arange(1, 2000, 7)
+    rows = torch.zeros(2000, 3)
+    rows[doubtful] = 1e-3 * torch.eye(3)[torch.randint(3, doubtful.shape)]
+    rows[sure] = torch.eye(3)[y[sure]]
+    nodes, x = torch.cat([sure, doubtful]), x if features else None
+    alone, result = MODEL(y, index, sure, x=x), MODEL.solve(unit * rows, index, x=x)
+    assert accuracy(result.probabilities, y, nodes) > accuracy(alone, y, nodes) - 0.04
+    assert result.estimated_accuracy > 0.6
