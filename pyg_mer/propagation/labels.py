@@ -1,5 +1,6 @@
 """Reads and checks every way of giving labels."""
 
+import math
 from typing import Literal, NamedTuple
 
 import torch
@@ -143,11 +144,14 @@ def read_labels(
 def check_are_classes(labels: Labels) -> None:
     """Dozens of ids that nearly all differ are numbers, unless they are a few shots at classes."""
     count, classes = len(labels.nodes), labels.rows.size(2)
-    few_shots = labels.classes[-1] < 1.25 * classes < labels.num_rows / 2
+    # Ids of classes fill most of an evenly spaced range, wherever it starts.
+    gaps = labels.classes.diff().tolist()
+    few_shots = sum(gaps) / max(math.gcd(*gaps), 1) < 1.25 * classes < labels.num_rows / 2
     if count >= classes > max(0.8 * count, 30) and not few_shots:
         raise ValueError(
             f"'y' has {classes} classes among {count} labels. If they are numbers to predict, use "
-            "ValuePropagation. If they are classes, label more nodes or pass a fixed 'gamma'."
+            "ValuePropagation. If they are classes, number them 0, 1, 2 and so on, label more "
+            "nodes or pass a fixed 'gamma'."
         )
 
 

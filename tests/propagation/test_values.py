@@ -76,9 +76,10 @@ def test_numbers_given_as_classes_point_to_it(y):
         ImbalancedLabelPropagation()(y, path(200))
 
 
-def test_one_label_for_each_of_many_classes_is_no_error():
-    y, members = torch.arange(400) % 40, torch.arange(400)
-    index = torch.stack([members, y])
+@pytest.mark.parametrize(("first", "step"), [(0, 1), (100, 1), (0, 2), (1001, 10)])
+def test_one_label_for_each_of_many_classes_is_no_error(first, step):
+    members = torch.arange(400)
+    y, index = first + step * (members % 40), torch.stack([members, members % 40])
     assert torch.equal(ImbalancedLabelPropagation()(y, index, members[-40:]).argmax(1), y)
 
 
