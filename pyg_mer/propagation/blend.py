@@ -66,7 +66,10 @@ class Blend:
             embedding = views.get("smoothed features")
             experts |= {name: ridge(views.pop(name), splits, tol) for name in list(views)}
             bar.update()
-            if hints is not None and not hints.memorised:
+            memorised = hints is not None and hints.is_memorised(
+                fit_weights(experts, expected, splits).logits(experts), splits
+            )
+            if hints is not None and not memorised:
                 experts |= hints.experts(splits)
                 expected |= constants.WITH_PRIOR
             # Until it is self-trained, the embedding stands in for that source too.
@@ -83,7 +86,7 @@ class Blend:
             bar.update()
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
-        if hints is not None and hints.memorised:
+        if hints is not None and memorised:
             logits = hints.pooled(logits, shares, splits)
         else:
             logits += pull(logits, shares, splits)

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.shares import pull
 from pyg_mer.propagation.splits import Splits, contrast
@@ -51,30 +52,35 @@ class Hints(NamedTuple):
     own: Tensor
     near: Tensor
     rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
-    memorised: bool  # whether the model was evidently fitted on the same labels
 
     @classmethod
     def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
-        # A model is surer of the nodes that it was fitted on than of others that it classes alike.
-        (top, predicted), nodes, others = varying.max(2), splits.nodes, splits.others
-        usual = torch.zeros_like(own[0].T)
-        usual.scatter_reduce_(0, predicted[others], top[others], "mean", include_self=False)
-        excess = (top - usual.gather(0, predicted)).mean(1)
-        variance = excess[others].square().mean() + 1e-6 * top.square().mean()
-        gap = excess[nodes].mean().relu_()
-        surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        return cls(own, near, len(prior), bool(surprise > 2 * constants.CHANCE))
+        return cls(own, near, len(prior))
+
+    def is_memorised(self, graph: Tensor, splits: Splits) -> bool:
+        """Whether the model was evidently fitted on the same labels. `graph` are logits without it.
+
+        It is then surer of those nodes than of others. Or, if it is sure of all nodes, it agrees
+        more often there with what the graph predicts out of fold.
+        """
+        top, predicted = (self.own - self.own[: self.rows].mean(0)).max(2)
+        chances = softmax(graph[:, 1:]).mean(1)
+        chances[splits.nodes] = softmax(splits.held_out(graph))
+        agreement = chances.gather(2, predicted[..., None])[..., 0]
+        return any(_higher_at_labels(each, predicted, splits) for each in (top, agreement))
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
     def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Multiplies a memorised prior's odds by the graph's, as no label can judge it."""
-        pooled = self.own + logits - shares.log()
+        """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
+        evidence = self.own - shares.log()
+        power = _power(evidence[splits.others], softmax(logits[splits.others]), shares)
+        pooled = logits + power * evidence
         return pooled + pull(pooled, shares, splits)
 
     def smoothed(self) -> Tensor:
@@ -94,3 +100,30 @@ class Hints(NamedTuple):
 
 def _spread(logits: Tensor) -> Tensor:
     return logits.square().mean((0, 2), keepdim=True).sqrt_()
+
+
+def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool:
+    """Whether labelled nodes exceed the others of the same predicted class, beyond chance."""
+    nodes, others = splits.nodes, splits.others
+    usual = torch.zeros_like(splits.counts[0].T)
+    usual.scatter_reduce_(0, predicted[others], values[others], "mean", include_self=False)
+    excess = (values - usual.gather(0, predicted)).mean(1)
+    variance = excess[others].square().mean() + 1e-6 * values.square().mean()
+    gap = excess[nodes].mean().relu_()
+    surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
+    return bool(surprise > 2 * constants.CHANCE)
+
+
+def _power(evidence: Tensor, graph: Tensor, shares: Tensor) -> Tensor:
+    """`[tasks, 1]`: the highest power of a prior's odds, up to 1, that the graph does not refute.
+
+    If the two err independently, then how well they agree on unlabelled nodes has a likelihood
+    for each power. It is flat for a graph that knows nothing, which leaves the prior as it is.
+    """
+    powers, fits = 2 ** -(torch.arange(13, device=graph.device, dtype=graph.dtype) / 2), []
+    for power in powers:
+        chances = softmax(power * evidence + shares.log()) + 1e-9
+        expected = (graph.mean(0) * chances / chances.mean(0)).sum(2)
+        fits.append(((graph * chances / chances.mean(0)).sum(2) / expected).log_().sum(0))
+    fit = torch.stack(fits)
+    return (powers[:, None] * (fit >= fit.amax(0) - constants.CHANCE / 2)).amax(0)[:, None]

@@ -3,6 +3,8 @@
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from pyg_mer import ImbalancedLabelPropagation
 from tests.propagation.oracles import (
@@ -180,3 +182,11 @@ def test_labels_of_one_class_do_not_judge_a_prior(stray, gain, sizes, multilabel
     right = ((found > 0.5) == y)[:1950].double().mean()
     assert right > accuracy(prior[:1950], y[:1950]) + gain
     assert float(found.mean()) == pytest.approx(sizes[1] / 2000, abs=0.03)
+
+
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(random_state=0), KNeighborsClassifier(1)])
+@pytest.mark.parametrize(("stray", "signal"), [(0.35, 0.5), (0.55, 0.5), (0.35, 1.0)])
+def test_a_hard_prior_fitted_on_the_same_labels_is_not_believed(model, stray, signal):
+    result, prior, graph, both = fitted_on_the_labels(model, stray=stray, signal=signal)
+    assert both > max(prior, graph) - 0.015
+    assert result.estimated_accuracy < both + 0.05
