@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice
@@ -23,9 +24,11 @@ class ValueResult:
 
     Attributes:
         values: A prediction for every node, shaped like `y`. Known nodes keep their values.
+            Integers give float64.
         labelled: The ids of the known nodes, ascending.
         out_of_fold: Their predictions from the other known values.
-        estimated_r2: The share of the known values' variance that `out_of_fold` explains.
+        estimated_r2: The share of the known values' variance that `out_of_fold` explains, or NaN
+            if they are all equal.
         weights: Each source's weight, by name, as in `ImbalancedResult`.
     """
 
@@ -82,10 +85,11 @@ class ValuePropagation(Propagation):
             known = y.flatten()[nodes].double()
             if len(known) == 0 or known.isinf().any():
                 raise ValueError("'y' needs known values, all finite. Mark the others with NaN.")
-            mean = known.mean()
-            scale = (known - mean).abs().max().clamp(min=1e-300) / REACH
-            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (known - mean) / scale)
-            tag = tag.to(precision(y.dtype))[:, None]
+            tame = _winsorised(known)
+            mean, dtype = tame.mean(), precision(y.dtype) if y.is_floating_point() else known.dtype
+            scale = (tame - mean).abs().max().clamp(min=1e-300) / REACH
+            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (tame - mean) / scale)
+            tag = tag.to(dtype)[:, None]
             problem = read_problem(tag, edge_index, nodes, edge_weight, 1, "tags", blended=True)
             found = Blend(self.decay, self._stopping, self.progress)(problem, x)
             values, held_out = (
@@ -93,8 +97,20 @@ class ValuePropagation(Propagation):
                 for logits in (found.logits, found.held_out)
             )
         self._check(found.convergence)
-        error = ((held_out - known).square().sum() / (known - mean).square().sum()).nan_to_num_(
-            0, 0
-        )
-        values = values.index_copy_(0, nodes, known).to(precision(y.dtype)).view(y.shape)
-        return ValueResult(values, nodes, held_out.to(values), float(1 - error), found.weights)
+        error = (held_out - known).square().sum() / (known - known.mean()).square().sum()
+        r2 = float(1 - error) if known.min() < known.max() else torch.nan
+        values = values.index_copy_(0, nodes, known).to(dtype).view(y.shape)
+        return ValueResult(values, nodes, held_out.to(values), r2, found.weights)
+
+
+def _winsorised(known: Tensor) -> Tensor:
+    """Draws in the values that lie further beyond the middle 98% than that range is wide.
+
+    Only distinct values count, so that rare values among many zeros are not taken for wild.
+    """
+    distinct = known.unique()
+    if len(distinct) < 5:
+        return known
+    outer = 1 + len(distinct) // 100
+    low, high = distinct[outer], distinct[-1 - outer]
+    return known.clamp(2 * low - high, 2 * high - low)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from sklearn.metrics import r2_score
@@ -87,3 +89,31 @@ def test_known_values_that_lie_high_do_not_push_the_others_far_down():
     y, index, mask, x = field()
     mask &= x[:, 0] > -1
     assert r2_score(y[~mask], MODEL(y, index, mask, x=x)[~mask]) > 0.85
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_timestamps_keep_their_digits(dtype):
+    y, index, mask, x = field()
+    y = (100 * y).to(dtype) + 1_700_000_000
+    found = MODEL(y, index, mask, x=x)
+    assert found.dtype == torch.float64 and torch.equal(found[mask], y[mask].double())
+    assert r2_score(y[~mask], found[~mask]) > 0.9
+
+
+@pytest.mark.parametrize("wild", [[1e3], [-1e9], [1e3, -1e4, 1e5]])
+def test_wild_values_do_not_spoil_the_others(wild):
+    y, index, mask, x = field()
+    y, nodes = y - x[:, 0], mask.nonzero()[::100, 0][: len(wild)]
+    found = MODEL(y.index_copy(0, nodes, torch.tensor(wild)), index, mask)
+    assert (found - y)[~mask].abs().median() < 0.12 and found[nodes].tolist() == wild
+
+
+def test_rare_values_among_zeros_are_not_wild():
+    y = torch.zeros(2000).index_fill(0, torch.arange(1000, 1016), 50)
+    assert MODEL(y, path(2000), torch.arange(0, 2000, 2))[1007] > 30
+
+
+@pytest.mark.parametrize("known", [[3], [0, 4, 7]])
+def test_equal_values_have_no_r2(known):
+    result = MODEL.solve(torch.full((9,), 0.1).double(), path(9), torch.tensor(known))
+    assert math.isnan(result.estimated_r2)
