@@ -52,10 +52,8 @@ class Blend:
         )
         splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
         hints = None if prior is None else Hints.of(prior, walk, splits)
-        expected, tol = (
-            dict(constants.WITHOUT_X if x is None else constants.WITH_X),
-            self.stopping.tol,
-        )
+        expected = dict(constants.WITHOUT_X) if x is None else _expected_with_x(problem)
+        tol = self.stopping.tol
         with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
             views = make_views(problem, x, keys, self.progress)
             bar.update()
@@ -118,6 +116,18 @@ class Blend:
         everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
         odds = self(pose(problem.graph, everyone), x).held_out.diff().double().exp()
         return (odds / odds.mean()).to(positive.dtype)
+
+
+def _expected_with_x(problem: Problem) -> dict[str, float]:
+    """A label alone in its component cannot vouch for the edges, so they keep their full weight."""
+    components = problem.graph.components
+    part = components.index[problem.labels.nodes]
+    alone = (part.bincount()[part] == 1) & (components.sizes[part] > 1)
+    share = float(alone.float().mean())
+    return constants.WITH_X | {
+        name: share * weight + (1 - share) * constants.WITH_X.get(name, 0)
+        for name, weight in constants.WITHOUT_X.items()
+    }
 
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:

@@ -264,3 +264,9 @@ def test_a_small_row_counts_for_little(features, unit):
     alone, result = MODEL(y, index, sure, x=x), MODEL.solve(unit * rows, index, x=x)
     assert accuracy(result.probabilities, y, nodes) > accuracy(alone, y, nodes) - 0.04
     assert result.estimated_accuracy > 0.6
+
+
+def test_noise_does_not_spoil_components_with_one_label_each():
+    y, nodes = (torch.rand(60) < 0.4).long().repeat_interleave(20), torch.arange(0, 1200, 20)
+    index = to_undirected(torch.randint(20, (2, 3600)) + nodes.repeat(60))
+    assert accuracy(MODEL(y, index, nodes, x=torch.randn(1200, 5)), y, nodes) > 0.95
