@@ -29,6 +29,7 @@ class Given:
     x: object
     prior: Tensor | None
     blend: Blend
+    odds: Tensor | None = None  # The ranking from `x`, if the labels are of one class.
 
     @cached_property
     def potential(self) -> Potential:
@@ -56,6 +57,7 @@ class ImbalancedResult(PropagationResult):
         labelled: The ids of the labelled nodes, ascending.
         out_of_fold: `[len(labelled), num_classes]`, their probabilities from the other labels.
         estimated_accuracy: The share of the labels, or of their tags, that `out_of_fold` predicts.
+            It is `None` for labels of one class.
         weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
             The sources' scores have the same size, so that the weights compare.
     """
@@ -85,10 +87,9 @@ class ImbalancedResult(PropagationResult):
         links. With `x` and labels of one class, it is the node's odds over the mean odds.
         """
         given = self._given
-        graph, labels, counts = given.problem
-        if given.x is not None and labels.rows.size(2) == 1:
-            with plain_arithmetic(counts):
-                return labels.widen(given.blend.from_positives(given.problem, given.x))
+        graph, labels, _ = given.problem
+        if given.odds is not None:
+            return labels.widen(given.odds)
         support, spread = Support(graph).of_nodes, graph.components.spread
         ranking = given.fading.ranking(given.fading.values, support, spread)
         return labels.widen(ranking[: labels.num_rows])
@@ -228,6 +229,8 @@ class ImbalancedLabelPropagation(Propagation):
             elif blended:
                 check_are_classes(problem.labels)
             given = Given(problem, x, prior, Blend(self.decay, self._stopping, self.progress))
+            if x is not None and problem.labels.rows.size(2) == 1:
+                given.odds = given.blend.from_positives(problem, x)
             result = _result(given, gamma, self.balanced)
         self._check(Convergence(result.iterations, result.residual, result.converged))
         return result
@@ -259,8 +262,9 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
         logits = logits.where(problem.reached()[:, None, None], usual)
     hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
     accuracy = float((hits * labels.weights()).mean() / labels.weights().mean())
+    one_class = not labels.multilabel and labels.frequencies().count_nonzero() == 1
     outputs = finish(problem, contrast(logits), softmax(logits))
     return ImbalancedResult(
         *outputs, *convergence, chosen, decay, given, logits, labels.nodes,
-        labels.widen(softmax(held_out)), accuracy, weights,
+        labels.widen(softmax(held_out)), None if one_class else accuracy, weights,
     )  # fmt: skip

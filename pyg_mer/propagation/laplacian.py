@@ -45,9 +45,12 @@ def parw(problem: Problem, inverse: Inverse, *, absorption: float | Tensor = 0.1
     graph, labels, _ = problem
     rate = torch.as_tensor(absorption, dtype=graph.unit.dtype, device=graph.unit.device)
     if rate.dim() and rate.shape != (labels.num_nodes,):
+        other = labels.num_nodes - labels.num_rows
+        sides = f", and the graph's other side has {other} nodes" if other else ""
+        order = ": first those of 'y', then the other side's" if other else ""
         raise ValueError(
-            f"'absorption' has shape {list(rate.shape)} but 'y' has {labels.num_nodes} rows. "
-            "Give one number, or one for every node."
+            f"'absorption' has shape {list(rate.shape)} but 'y' has {labels.num_rows} rows{sides}. "
+            f"Give one number, or one for every node{order}."
         )
     rate = rate.view(-1, 1, 1) * graph.mean_edge_weight()
     return inverse(graph.adjacency.row_sums().view(-1, 1, 1) + rate, rate * labels.dense())

@@ -270,3 +270,10 @@ def test_noise_does_not_spoil_components_with_one_label_each():
     y, nodes = (torch.rand(60) < 0.4).long().repeat_interleave(20), torch.arange(0, 1200, 20)
     index = to_undirected(torch.randint(20, (2, 3600)) + nodes.repeat(60))
     assert accuracy(MODEL(y, index, nodes, x=torch.randn(1200, 5)), y, nodes) > 0.95
+
+
+def test_a_ranking_from_positives_ignores_later_changes_to_x():
+    y, index, x = communities()
+    result, expected = (MODEL.solve(y, index, torch.arange(9), x=each) for each in (x, x.clone()))
+    x.normal_()
+    assert torch.equal(result.ranking, expected.ranking) and result.estimated_accuracy is None

@@ -81,3 +81,15 @@ def test_labels_must_match_a_side():
         MODEL(y[:100], EdgeIndex(index, sparse_size=(600, 90)))
     with pytest.raises(IndexError, match="names node 89, but there are 80"):
         MODEL(y, EdgeIndex(index, sparse_size=(600, 80)))
+
+
+def test_absorption_needs_a_rate_for_the_nodes_of_both_sides():
+    y, index = shoppers()
+    graph = EdgeIndex(index, sparse_size=(600, 90))
+    with pytest.raises(ValueError, match="600 rows, and the graph's other side has 90 nodes"):
+        LaplacianLabelPropagation("parw", absorption=torch.ones(600))(y, graph, NODES)
+    each, one = (
+        LaplacianLabelPropagation("parw", absorption=rate)(y, graph, NODES)
+        for rate in (torch.ones(690), 1.0)
+    )
+    assert_close(each, one, 1e-6)
