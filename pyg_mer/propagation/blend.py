@@ -85,7 +85,7 @@ class Blend:
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
         if hints is not None and memorised:
-            logits = hints.pooled(logits, shares, splits)
+            logits = hints.pooled(logits, held_out, shares, splits)
         else:
             logits += pull(logits, shares, splits)
         # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.

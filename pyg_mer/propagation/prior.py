@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
@@ -76,11 +76,10 @@ class Hints(NamedTuple):
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
-    def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
+    def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
         """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
         evidence = self.own - shares.log()
-        power = _power(evidence[splits.others], softmax(logits[splits.others]), shares)
-        pooled = logits + power * evidence
+        pooled = logits + _power(evidence, logits, held_out, splits) * evidence
         return pooled + pull(pooled, shares, splits)
 
     def smoothed(self) -> Tensor:
@@ -114,16 +113,28 @@ def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool
     return bool(surprise > 2 * constants.CHANCE)
 
 
-def _power(evidence: Tensor, graph: Tensor, shares: Tensor) -> Tensor:
+def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:
     """`[tasks, 1]`: the highest power of a prior's odds, up to 1, that the graph does not refute.
 
-    If the two err independently, then how well they agree on unlabelled nodes has a likelihood
-    for each power. It is flat for a graph that knows nothing, which leaves the prior as it is.
+    If the two err independently, the prior is as accurate as the graph's agreement with it on
+    unlabelled nodes, over the graph's agreement with the labels. Any doubt goes to the prior.
     """
-    powers, fits = 2 ** -(torch.arange(13, device=graph.device, dtype=graph.dtype) / 2), []
-    for power in powers:
-        chances = softmax(power * evidence + shares.log()) + 1e-9
-        expected = (graph.mean(0) * chances / chances.mean(0)).sum(2)
-        fits.append(((graph * chances / chances.mean(0)).sum(2) / expected).log_().sum(0))
-    fit = torch.stack(fits)
-    return (powers[:, None] * (fit >= fit.amax(0) - constants.CHANCE / 2)).amax(0)[:, None]
+    evidence, usual = evidence[splits.others], splits.shares[0].log()
+    guess = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    with_prior = torch.add(*_agreement(softmax(logits[splits.others]), guess))
+    with_labels = torch.sub(*_agreement(softmax(held_out), splits.truth))
+    most = (with_prior / with_labels).where(with_labels > 0, torch.inf)
+    power = torch.ones_like(most)
+    for _ in range(constants.STEPS):
+        claimed = _agreement(softmax(power * evidence + usual), guess)[0]
+        power = (0.9 * power).where(claimed > most, power)
+    return power
+
+
+def _agreement(chances: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """`[tasks, 1]` each: a slope that is 0 by chance and 1 at best, and its margin of error."""
+    classes = classes - classes.mean(0)
+    products = ((chances - chances.mean(0)) * classes).sum(2, keepdim=True)
+    products *= inverse_power(classes.square().sum(2, keepdim=True).mean(0))
+    mean = products.mean(0)
+    return mean, ((products - mean).square_().mean(0) * constants.CHANCE / len(products)).sqrt_()
