@@ -92,7 +92,7 @@ class Blend:
         one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
         usual = splits.shares[0]
         if hints is not None and one_class.any():
-            smoothed = hints.smoothed()
+            smoothed = hints.smoothed(walk)
             logits = smoothed.where(one_class, logits)
             held_out = smoothed[labels.nodes].where(one_class, held_out)
             sizes = softmax(smoothed[: labels.num_rows]).mean(0)

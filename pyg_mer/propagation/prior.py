@@ -82,16 +82,17 @@ class Hints(NamedTuple):
         pooled = logits + _power(evidence, logits, held_out, splits) * evidence
         return pooled + pull(pooled, shares, splits)
 
-    def smoothed(self) -> Tensor:
+    def smoothed(self, walk: SparseMatrix) -> Tensor:
         """The prior, mixed with its neighbours' as far as they agree. It reads no label.
 
         Its logits keep their mean and their spread, so that a rare class stays rare.
         """
         mean = self.own[: self.rows].mean(0)
-        own, near = (each[: self.rows] for each in (self.own - mean, self.near))
-        size = _spread(own)
-        own, near = (each * inverse_power(_spread(each)) for each in (own, near))
-        agreement = (own * near).mean((0, 2), keepdim=True)
+        varying = self.own - mean
+        # Longer walks return to their start, and would agree with it on any graph.
+        parts = [each[: self.rows] for each in (varying, walk @ varying, self.near)]
+        own, adjacent, near = (each * inverse_power(_spread(each)) for each in parts)
+        size, agreement = _spread(parts[0]), (own * adjacent).mean((0, 2), keepdim=True)
         mixed = own + near * agreement.mul_(2).clamp_(0, 1).square_()
         mixed = mean + mixed * size * inverse_power(_spread(mixed))
         return torch.cat([mixed, self.own[self.rows :]])
