@@ -113,4 +113,5 @@ def _winsorised(known: Tensor) -> Tensor:
         return known
     outer = 1 + len(distinct) // 100
     low, high = distinct[outer], distinct[-1 - outer]
-    return known.clamp(2 * low - high, 2 * high - low)
+    wild = (known < 2 * low - high) | (known > 2 * high - low)
+    return known.clamp(low, high).where(wild, known)
