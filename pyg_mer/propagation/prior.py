@@ -115,20 +115,23 @@ def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool
 
 
 def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:
-    """`[tasks, 1]`: the highest power of a prior's odds, up to 1, that the graph does not refute.
+    """`[tasks, 1]`: the power of a prior's odds nearest to 1 that the graph does not refute.
 
     If the two err independently, the prior is as accurate as the graph's agreement with it on
-    unlabelled nodes, over the graph's agreement with the labels. Any doubt goes to the prior.
+    unlabelled nodes, over the graph's agreement with the labels.
     """
     evidence, usual = evidence[splits.others], splits.shares[0].log()
     guess = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
-    with_prior = torch.add(*_agreement(softmax(logits[splits.others]), guess))
-    with_labels = torch.sub(*_agreement(softmax(held_out), splits.truth))
-    most = (with_prior / with_labels).where(with_labels > 0, torch.inf)
-    power = torch.ones_like(most)
+    with_prior, margin = _agreement(softmax(logits[splits.others]), guess)
+    with_labels, doubt = _agreement(softmax(held_out), splits.truth)
+    most = ((with_prior + margin) / (with_labels - doubt)).where(with_labels > doubt, torch.inf)
+    least = ((with_prior - margin) / (with_labels + doubt)).where(with_labels > doubt, 0)
+    # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
+    power, spread = torch.ones_like(most), _spread(evidence - evidence.mean(0))[0]
     for _ in range(constants.STEPS):
         claimed = _agreement(softmax(power * evidence + usual), guess)[0]
-        power = (0.9 * power).where(claimed > most, power)
+        too_faint = (claimed < least) & (power * spread < 1)
+        power = (0.9 * power).where(claimed > most, (1.2 * power).where(too_faint, power))
     return power
 
 

@@ -6,7 +6,7 @@ from sklearn.metrics import r2_score
 from torch_geometric.utils import grid
 
 from pyg_mer import ImbalancedLabelPropagation, ValuePropagation
-from tests.propagation.oracles import assert_close, path
+from tests.propagation.oracles import assert_close, communities, path
 
 MODEL = ValuePropagation()
 
@@ -109,8 +109,9 @@ def test_wild_values_do_not_spoil_the_others(wild):
 
 
 def test_rare_values_among_zeros_are_not_wild():
-    y = torch.zeros(2000).index_fill(0, torch.arange(1000, 1016), 50)
-    assert MODEL(y, path(2000), torch.arange(0, 2000, 2))[1007] > 30
+    rare, index, _ = communities((1984, 16), stray=0.0)
+    found = MODEL(50.0 * rare, index, torch.arange(0, 2000, 2))[1::2]
+    assert r2_score(50.0 * rare[1::2], found) > 0.8
 
 
 @pytest.mark.parametrize("known", [[3], [0, 4, 7]])
