@@ -80,6 +80,10 @@ class Hints(NamedTuple):
         """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
         evidence = self.own - shares.log()
         pooled = logits + _power(evidence, logits, held_out, splits) * evidence
+        # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
+        # that return to their start reach on any graph.
+        own, near = (_unit(each) for each in (self.own - self.own.mean(0), self.near))
+        pooled += near * (4 * (own * near).mean((0, 2), keepdim=True) - 2).relu_()
         return pooled + pull(pooled, shares, splits)
 
     def smoothed(self, walk: SparseMatrix) -> Tensor:
@@ -91,15 +95,19 @@ class Hints(NamedTuple):
         varying = self.own - mean
         # Longer walks return to their start, and would agree with it on any graph.
         parts = [each[: self.rows] for each in (varying, walk @ varying, self.near)]
-        own, adjacent, near = (each * inverse_power(_spread(each)) for each in parts)
+        own, adjacent, near = map(_unit, parts)
         size, agreement = _spread(parts[0]), (own * adjacent).mean((0, 2), keepdim=True)
         mixed = own + near * agreement.mul_(2).clamp_(0, 1).square_()
-        mixed = mean + mixed * size * inverse_power(_spread(mixed))
+        mixed = mean + size * _unit(mixed)
         return torch.cat([mixed, self.own[self.rows :]])
 
 
 def _spread(logits: Tensor) -> Tensor:
     return logits.square().mean((0, 2), keepdim=True).sqrt_()
+
+
+def _unit(logits: Tensor) -> Tensor:
+    return logits * inverse_power(_spread(logits))
 
 
 def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool:
