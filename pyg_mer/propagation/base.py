@@ -33,14 +33,14 @@ class Propagation(torch.nn.Module):
     def _stopping(self) -> Stopping:
         return Stopping(self.tol, self.max_iter)
 
-    def _check(self, result: Convergence) -> None:
+    def _check(self, result: Convergence, stacklevel: int = 3) -> None:
         if not result.converged:
             warnings.warn(
                 f"Label propagation did not converge: the residual is {result.residual:.1e} after "
                 f"{result.iterations} iterations, and the tolerance is {self.tol:.1e}. Raise "
                 f"'max_iter', or {self.easier_system}.",
                 self.convergence_warning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
 

@@ -1,6 +1,6 @@
 """The default: experts score every node, and their out-of-fold scores decide what each weighs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
 from pyg_mer.propagation.solver import Convergence, Stopping
 from pyg_mer.propagation.splits import Splits, node_keys
 from pyg_mer.propagation.views import make_views
-from pyg_mer.propagation.weights import fit_weights
+from pyg_mer.propagation.weights import cross_fitted, fit_weights
 from pyg_mer.sparse import SparseMatrix
 
 
@@ -39,6 +39,7 @@ class Blend:
     progress: bool | None
     gamma: float | None = None
     balanced: bool = False
+    cross_fit: bool = False  # whether `held_out` is reported, and so worth weights of its own
 
     def __call__(self, problem: Problem, x: object = None, prior: Tensor | None = None) -> Blended:
         labels, keys = problem.labels, node_keys(problem)
@@ -88,6 +89,8 @@ class Blend:
             logits = hints.pooled(logits, held_out, shares, splits)
         else:
             logits += pull(logits, shares, splits)
+        if self.cross_fit:
+            held_out = cross_fitted(experts, expected, splits)
         # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
         one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
         usual = splits.shares[0]
@@ -114,7 +117,13 @@ class Blend:
         positive = labels.is_labelled()[: labels.num_rows, None].to(labels.rows.dtype)
         nodes = torch.arange(labels.num_rows, device=positive.device)
         everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
-        odds = self(pose(problem.graph, everyone), x).held_out.diff().double().exp()
+        # Weights of each fold's own would rank the folds on different scales.
+        odds = (
+            replace(self, cross_fit=False)(pose(problem.graph, everyone), x)
+            .held_out.diff()
+            .double()
+            .exp()
+        )
         return (odds / odds.mean()).to(positive.dtype)
 
 

@@ -198,9 +198,9 @@ class ImbalancedLabelPropagation(Propagation):
             prior: Any model's class probabilities, `[num_nodes, num_classes]`, to be corrected
                 along the graph. Pass `x` or `prior`, not both.
         """
-        return self.solve(
-            y, edge_index, mask, edge_weight, num_classes=num_classes, x=x, prior=prior
-        ).probabilities
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, False)
+        self._check(Convergence(result.iterations, result.residual, result.converged))
+        return result.probabilities
 
     def solve(
         self,
@@ -214,6 +214,16 @@ class ImbalancedLabelPropagation(Propagation):
         prior: Array | None = None,
     ) -> ImbalancedResult:
         """Takes the arguments of `forward`, and also returns scores, ranking and quality."""
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, True)
+        self._check(Convergence(result.iterations, result.residual, result.converged))
+        return result
+
+    def _solve(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
+        edge_weight: Array | None, num_classes: int | None, x: object, prior: Array | None,
+        in_full: bool,
+    ) -> ImbalancedResult:  # fmt: skip
+        """Unless it is `in_full`, only the result's probabilities may be read."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         y, prior = as_dense("y", y), as_dense("prior", prior)
@@ -228,12 +238,11 @@ class ImbalancedLabelPropagation(Propagation):
                 prior = read_prior(prior, problem.labels)
             elif blended:
                 check_are_classes(problem.labels)
-            given = Given(problem, x, prior, Blend(self.decay, self._stopping, self.progress))
-            if x is not None and problem.labels.rows.size(2) == 1:
+            blend = Blend(self.decay, self._stopping, self.progress, cross_fit=in_full)
+            given = Given(problem, x, prior, blend)
+            if in_full and x is not None and problem.labels.rows.size(2) == 1:
                 given.odds = given.blend.from_positives(problem, x)
-            result = _result(given, gamma, self.balanced)
-        self._check(Convergence(result.iterations, result.residual, result.converged))
-        return result
+            return _result(given, gamma, self.balanced)
 
     def extra_repr(self) -> str:
         settings = f"gamma={self.gamma!r}, decay={self.decay!r}, balanced={self.balanced}"

@@ -69,13 +69,19 @@ class ValuePropagation(Propagation):
         edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
     ) -> Tensor:  # fmt: skip
         """Returns a value for every node. `y` is `[num_nodes]` or a column, NaN if unknown."""
-        return self.solve(y, edge_index, mask, edge_weight, x=x).values
+        return self._solve(y, edge_index, mask, edge_weight, x, False).values
 
     def solve(
         self, y: Array, edge_index: Adjacency | Array, mask: Array | None = None,
         edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
     ) -> ValueResult:  # fmt: skip
         """Takes the arguments of `forward`, and also says how good the values are."""
+        return self._solve(y, edge_index, mask, edge_weight, x, True)
+
+    def _solve(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
+        edge_weight: Array | None, x: object, cross_fit: bool,
+    ) -> ValueResult:  # fmt: skip
         y = as_dense("y", y)
         with plain_arithmetic(y):
             if y.numel() != count_rows(y):
@@ -91,12 +97,14 @@ class ValuePropagation(Propagation):
             tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (tame - mean) / scale)
             tag = tag.to(dtype)[:, None]
             problem = read_problem(tag, edge_index, nodes, edge_weight, 1, "tags", blended=True)
-            found = Blend(self.decay, self._stopping, self.progress)(problem, x)
+            found = Blend(self.decay, self._stopping, self.progress, cross_fit=cross_fit)(
+                problem, x
+            )
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
                 for logits in (found.logits, found.held_out)
             )
-        self._check(found.convergence)
+        self._check(found.convergence, stacklevel=4)
         error = (held_out - known).square().sum() / (known - known.mean()).square().sum()
         r2 = float(1 - error) if known.min() < known.max() else torch.nan
         values = values.index_copy_(0, nodes, known).to(dtype).view(y.shape)

@@ -23,8 +23,20 @@ class Weights(NamedTuple):
         return total
 
 
-def fit_weights(experts: dict[str, Tensor], expected: dict[str, float], splits: Splits) -> Weights:
-    """The most probable weights, by Newton's method, for all tasks at once.
+def cross_fitted(experts: dict[str, Tensor], expected: dict[str, float], splits: Splits) -> Tensor:
+    """`[labels, tasks, classes]`: each label's logits, from weights fitted without its fold."""
+    logits = torch.empty_like(splits.truth)
+    for fold in range(1, len(splits.counts)):
+        own = splits.fold == fold
+        scores = {name: each[splits.nodes[own], fold] for name, each in experts.items()}
+        logits[own] = fit_weights(experts, expected, splits, fold).logits(scores)
+    return logits
+
+
+def fit_weights(
+    experts: dict[str, Tensor], expected: dict[str, float], splits: Splits, split: int = 0
+) -> Weights:
+    """The most probable weights for the labels of a split, by Newton's method, for all tasks.
 
     A weight is `SMALL_WEIGHT * sinh(t)`, where `t` is normal around its expected value. That prior
     decides while labels are few, and its heavy tails let a few more labels overrule it.
@@ -41,7 +53,7 @@ def fit_weights(experts: dict[str, Tensor], expected: dict[str, float], splits: 
     ).double()
     truth, present = truth.permute(1, 2, 0), splits.counts[0, ..., None] > 0
     dispersion = splits.dispersion.double()
-    weight = splits.weight[judged, 0, 0].double()
+    weight = splits.seen[judged, split, 0, 0].double()
     counted = fair * weight / dispersion[..., None]
     counted *= (1 + 1 / (1 + weight.sum() / constants.MANY_LABELS)) / 2
     tasks, classes, count, _ = held.shape
@@ -49,7 +61,7 @@ def fit_weights(experts: dict[str, Tensor], expected: dict[str, float], splits: 
     scale = held.new_tensor([constants.SMALL_WEIGHT] * count + [2 / classes] * classes)
     start, scale = (centre / scale).asinh().expand(tasks, -1), scale * dispersion.sqrt()
     # Class ids expect equal classes, and soft labels their own mean.
-    base = (splits.shares[0].double().log() * (1 - dispersion))[..., None]
+    base = (splits.shares[split].double().log() * (1 - dispersion))[..., None]
     base = base.masked_fill(~present, -1e4)
 
     def evaluate(t: Tensor) -> tuple[Tensor, Tensor]:

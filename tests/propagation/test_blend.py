@@ -277,3 +277,21 @@ def test_a_ranking_from_positives_ignores_later_changes_to_x():
     result, expected = (MODEL.solve(y, index, torch.arange(9), x=each) for each in (x, x.clone()))
     x.normal_()
     assert torch.equal(result.ranking, expected.ranking) and result.estimated_accuracy is None
+
+
+def test_a_node_s_own_label_hardly_moves_its_reported_probability():
+    model, rises = ImbalancedLabelPropagation(multilabel=True), []
+    index, x = random_edges(200), torch.randn(200, 5)
+    for _ in range(3):
+        # Tag i has node i flipped, and the last tag is as drawn.
+        drawn = (torch.rand(200, 1) < 0.5).float()
+        tags = (drawn - torch.eye(200, 31) * (torch.arange(31) < 30)).abs()
+        found = model.solve(tags, index, torch.arange(30), x=x).out_of_fold
+        rises.append((found.diagonal() - found[:, 30]) * (1 - 2 * drawn[:30, 0]))
+    # The folds are not nested, which leaves a little. Shared weights would give nearly 0.09.
+    assert torch.cat(rises).mean().abs() < 0.05
+
+
+def test_solve_and_forward_give_the_same_probabilities():
+    (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
+    assert torch.equal(MODEL.solve(y, index, nodes, x=x).probabilities, MODEL(y, index, nodes, x=x))
