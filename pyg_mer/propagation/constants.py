@@ -14,6 +14,7 @@ WITH_X = {
     "neighbours' neighbours": 0.05,
     "own features": 0.05,
     "smoothed features": 0.25,
+    "features that neighbours share": 0.05,
     "non-linear features": 0.1,
     "self-trained features": 0.6,
 }
