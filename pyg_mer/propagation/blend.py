@@ -1,6 +1,6 @@
 """The default: experts score every node, and their out-of-fold scores decide what each weighs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
 from pyg_mer.propagation.solver import Convergence, Stopping
 from pyg_mer.propagation.splits import Splits, node_keys
 from pyg_mer.propagation.views import make_views
-from pyg_mer.propagation.weights import fit_weights
+from pyg_mer.propagation.weights import cross_fitted, fit_weights
 from pyg_mer.sparse import SparseMatrix
 
 
@@ -39,6 +39,7 @@ class Blend:
     progress: bool | None
     gamma: float | None = None
     balanced: bool = False
+    cross_fit: bool = False  # whether `held_out` is reported, and so worth weights of its own
 
     def __call__(self, problem: Problem, x: object = None, prior: Tensor | None = None) -> Blended:
         labels, keys = problem.labels, node_keys(problem)
@@ -52,10 +53,8 @@ class Blend:
         )
         splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
         hints = None if prior is None else Hints.of(prior, walk, splits)
-        expected, tol = (
-            dict(constants.WITHOUT_X if x is None else constants.WITH_X),
-            self.stopping.tol,
-        )
+        expected = dict(constants.WITHOUT_X) if x is None else _expected_with_x(problem)
+        tol = self.stopping.tol
         with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
             views = make_views(problem, x, keys, self.progress)
             bar.update()
@@ -66,7 +65,10 @@ class Blend:
             embedding = views.get("smoothed features")
             experts |= {name: ridge(views.pop(name), splits, tol) for name in list(views)}
             bar.update()
-            if hints is not None and not hints.memorised:
+            memorised = hints is not None and hints.is_memorised(
+                fit_weights(experts, expected, splits).logits(experts), splits
+            )
+            if hints is not None and not memorised:
                 experts |= hints.experts(splits)
                 expected |= constants.WITH_PRIOR
             # Until it is self-trained, the embedding stands in for that source too.
@@ -83,13 +85,26 @@ class Blend:
             bar.update()
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
-        if hints is not None and hints.memorised:
-            logits = hints.pooled(logits, shares, splits)
+        if hints is not None and memorised:
+            logits = hints.pooled(logits, held_out, shares, splits)
         else:
             logits += pull(logits, shares, splits)
+        if self.cross_fit:
+            held_out = cross_fitted(experts, expected, splits)
+        # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
+        one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
+        usual = splits.shares[0]
+        if hints is not None and one_class.any():
+            smoothed = hints.smoothed(walk)
+            logits = smoothed.where(one_class, logits)
+            held_out = smoothed[labels.nodes].where(one_class, held_out)
+            sizes = softmax(smoothed[: labels.num_rows]).mean(0)
+            shares, usual = sizes.where(one_class, shares), sizes.where(one_class, usual)
         if self.balanced:
-            held_out, logits = held_out - splits.shares[0].log(), logits - shares.log()
-        named = {name: w.squeeze().tolist() for name, w in weights.of_experts.items()}
+            held_out, logits = held_out - usual.log(), logits - shares.log()
+        named = {
+            name: (w * ~one_class).squeeze().tolist() for name, w in weights.of_experts.items()
+        }
         return Blended(logits, held_out, named, decay, convergence)
 
     def from_positives(self, problem: Problem, x: object) -> Tensor:
@@ -102,8 +117,26 @@ class Blend:
         positive = labels.is_labelled()[: labels.num_rows, None].to(labels.rows.dtype)
         nodes = torch.arange(labels.num_rows, device=positive.device)
         everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
-        odds = self(pose(problem.graph, everyone), x).held_out.diff().double().exp()
+        # Weights of each fold's own would rank the folds on different scales.
+        odds = (
+            replace(self, cross_fit=False)(pose(problem.graph, everyone), x)
+            .held_out.diff()
+            .double()
+            .exp()
+        )
         return (odds / odds.mean()).to(positive.dtype)
+
+
+def _expected_with_x(problem: Problem) -> dict[str, float]:
+    """A label alone in its component cannot vouch for the edges, so they keep their full weight."""
+    components = problem.graph.components
+    part = components.index[problem.labels.nodes]
+    alone = (part.bincount()[part] == 1) & (components.sizes[part] > 1)
+    share = float(alone.float().mean())
+    return constants.WITH_X | {
+        name: share * weight + (1 - share) * constants.WITH_X.get(name, 0)
+        for name, weight in constants.WITHOUT_X.items()
+    }
 
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:
@@ -113,5 +146,5 @@ def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)
     # Many labels are best passed on at their true odds, and soft labels on their own scale.
-    scarcity = 1 / (1 + (len(splits.nodes) / constants.MANY_LABELS) ** 2)
+    scarcity = 1 / (1 + (splits.total / constants.MANY_LABELS) ** 2)
     return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * scarcity)))

@@ -29,6 +29,7 @@ class Given:
     x: object
     prior: Tensor | None
     blend: Blend
+    odds: Tensor | None = None  # The ranking from `x`, if the labels are of one class.
 
     @cached_property
     def potential(self) -> Potential:
@@ -56,6 +57,7 @@ class ImbalancedResult(PropagationResult):
         labelled: The ids of the labelled nodes, ascending.
         out_of_fold: `[len(labelled), num_classes]`, their probabilities from the other labels.
         estimated_accuracy: The share of the labels, or of their tags, that `out_of_fold` predicts.
+            It is `None` for labels of one class.
         weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
             The sources' scores have the same size, so that the weights compare.
     """
@@ -85,10 +87,9 @@ class ImbalancedResult(PropagationResult):
         links. With `x` and labels of one class, it is the node's odds over the mean odds.
         """
         given = self._given
-        graph, labels, counts = given.problem
-        if given.x is not None and labels.rows.size(2) == 1:
-            with plain_arithmetic(counts):
-                return labels.widen(given.blend.from_positives(given.problem, given.x))
+        graph, labels, _ = given.problem
+        if given.odds is not None:
+            return labels.widen(given.odds)
         support, spread = Support(graph).of_nodes, graph.components.spread
         ranking = given.fading.ranking(given.fading.values, support, spread)
         return labels.widen(ranking[: labels.num_rows])
@@ -197,9 +198,9 @@ class ImbalancedLabelPropagation(Propagation):
             prior: Any model's class probabilities, `[num_nodes, num_classes]`, to be corrected
                 along the graph. Pass `x` or `prior`, not both.
         """
-        return self.solve(
-            y, edge_index, mask, edge_weight, num_classes=num_classes, x=x, prior=prior
-        ).probabilities
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, False)
+        self._check(Convergence(result.iterations, result.residual, result.converged))
+        return result.probabilities
 
     def solve(
         self,
@@ -213,6 +214,16 @@ class ImbalancedLabelPropagation(Propagation):
         prior: Array | None = None,
     ) -> ImbalancedResult:
         """Takes the arguments of `forward`, and also returns scores, ranking and quality."""
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, True)
+        self._check(Convergence(result.iterations, result.residual, result.converged))
+        return result
+
+    def _solve(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
+        edge_weight: Array | None, num_classes: int | None, x: object, prior: Array | None,
+        in_full: bool,
+    ) -> ImbalancedResult:  # fmt: skip
+        """Unless it is `in_full`, only the result's probabilities may be read."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         prior = as_dense("prior", prior)
@@ -228,10 +239,11 @@ class ImbalancedLabelPropagation(Propagation):
                 prior = read_prior(prior, problem.labels)
             elif blended:
                 check_are_classes(problem.labels)
-            given = Given(problem, x, prior, Blend(self.decay, self._stopping, self.progress))
-            result = _result(given, gamma, self.balanced)
-        self._check(Convergence(result.iterations, result.residual, result.converged))
-        return result
+            blend = Blend(self.decay, self._stopping, self.progress, cross_fit=in_full)
+            given = Given(problem, x, prior, blend)
+            if in_full and x is not None and problem.labels.rows.size(2) == 1:
+                given.odds = given.blend.from_positives(problem, x)
+            return _result(given, gamma, self.balanced)
 
     def extra_repr(self) -> str:
         settings = f"gamma={self.gamma!r}, decay={self.decay!r}, balanced={self.balanced}"
@@ -259,8 +271,10 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
         usual = labels.frequencies().log().clamp_(min=ABSENT)
         logits = logits.where(problem.reached()[:, None, None], usual)
     hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
+    accuracy = float((hits * labels.weights()).mean() / labels.weights().mean())
+    one_class = not labels.multilabel and labels.frequencies().count_nonzero() == 1
     outputs = finish(problem, contrast(logits), softmax(logits))
     return ImbalancedResult(
         *outputs, *convergence, chosen, decay, given, logits, labels.nodes,
-        labels.widen(softmax(held_out)), float(hits.mean()), weights,
+        labels.widen(softmax(held_out)), None if one_class else accuracy, weights,
     )  # fmt: skip

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
+from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.shares import pull
 from pyg_mer.propagation.splits import Splits, contrast
@@ -50,37 +51,102 @@ class Hints(NamedTuple):
 
     own: Tensor
     near: Tensor
-    memorised: bool  # whether the model was evidently fitted on the same labels
+    rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
 
     @classmethod
     def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
-        # A model is surer of the nodes that it was fitted on than of others that it classes alike.
-        (top, predicted), nodes, others = varying.max(2), splits.nodes, splits.others
-        usual = torch.zeros_like(own[0].T)
-        usual.scatter_reduce_(0, predicted[others], top[others], "mean", include_self=False)
-        excess = (top - usual.gather(0, predicted)).mean(1)
-        variance = excess[others].square().mean() + 1e-6 * top.square().mean()
-        gap = excess[nodes].mean().relu_()
-        surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        return cls(own, near, bool(surprise > 2 * constants.CHANCE))
+        return cls(own, near, len(prior))
+
+    def is_memorised(self, graph: Tensor, splits: Splits) -> bool:
+        """Whether the model was evidently fitted on the same labels. `graph` are logits without it.
+
+        It is then surer of those nodes than of others. Or, if it is sure of all nodes, it agrees
+        more often there with what the graph predicts out of fold.
+        """
+        top, predicted = (self.own - self.own[: self.rows].mean(0)).max(2)
+        chances = softmax(graph[:, 1:]).mean(1)
+        chances[splits.nodes] = softmax(splits.held_out(graph))
+        agreement = chances.gather(2, predicted[..., None])[..., 0]
+        return any(_higher_at_labels(each, predicted, splits) for each in (top, agreement))
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
-    def pooled(self, logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Pools a memorised prior with the graph's logits, as no label can judge it.
+    def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
+        """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
+        evidence = self.own - shares.log()
+        pooled = logits + _power(evidence, logits, held_out, splits) * evidence
+        # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
+        # that return to their start reach on any graph.
+        own, near = (_unit(each) for each in (self.own - self.own.mean(0), self.near))
+        pooled += near * (4 * (own * near).mean((0, 2), keepdim=True) - 2).relu_()
+        return pooled + pull(pooled, shares, splits)
 
-        It stays as it is where its predictions for neighbours are unrelated.
+    def smoothed(self, walk: SparseMatrix) -> Tensor:
+        """The prior, mixed with its neighbours' as far as they agree. It reads no label.
+
+        Its logits keep their mean and their spread, so that a rare class stays rare.
         """
-        own, near = (
-            each * inverse_power(each.square().mean((0, 2), keepdim=True), 0.5)
-            for each in (self.own - self.own.mean(0), self.near)
-        )
-        pooled = torch.stack([logits, own, near], 3) @ logits.new_tensor(constants.POOLED)
-        pooled += pull(pooled, shares, splits)
-        agreement = (own * near).mean((0, 2), keepdim=True)
-        return self.own.lerp(pooled, agreement.mul_(2).clamp_(0, 1).square_())
+        mean = self.own[: self.rows].mean(0)
+        varying = self.own - mean
+        # Longer walks return to their start, and would agree with it on any graph.
+        parts = [each[: self.rows] for each in (varying, walk @ varying, self.near)]
+        own, adjacent, near = map(_unit, parts)
+        size, agreement = _spread(parts[0]), (own * adjacent).mean((0, 2), keepdim=True)
+        mixed = own + near * agreement.mul_(2).clamp_(0, 1).square_()
+        mixed = mean + size * _unit(mixed)
+        return torch.cat([mixed, self.own[self.rows :]])
+
+
+def _spread(logits: Tensor) -> Tensor:
+    return logits.square().mean((0, 2), keepdim=True).sqrt_()
+
+
+def _unit(logits: Tensor) -> Tensor:
+    return logits * inverse_power(_spread(logits))
+
+
+def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool:
+    """Whether labelled nodes exceed the others of the same predicted class, beyond chance."""
+    nodes, others = splits.nodes, splits.others
+    usual = torch.zeros_like(splits.counts[0].T)
+    usual.scatter_reduce_(0, predicted[others], values[others], "mean", include_self=False)
+    excess = (values - usual.gather(0, predicted)).mean(1)
+    variance = excess[others].square().mean() + 1e-6 * values.square().mean()
+    gap = excess[nodes].mean().relu_()
+    surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
+    return bool(surprise > 2 * constants.CHANCE)
+
+
+def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:
+    """`[tasks, 1]`: the power of a prior's odds nearest to 1 that the graph does not refute.
+
+    If the two err independently, the prior is as accurate as the graph's agreement with it on
+    unlabelled nodes, over the graph's agreement with the labels.
+    """
+    evidence, usual = evidence[splits.others], splits.shares[0].log()
+    guess = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    with_prior, margin = _agreement(softmax(logits[splits.others]), guess)
+    with_labels, doubt = _agreement(softmax(held_out), splits.truth)
+    most = ((with_prior + margin) / (with_labels - doubt)).where(with_labels > doubt, torch.inf)
+    least = ((with_prior - margin) / (with_labels + doubt)).where(with_labels > doubt, 0)
+    # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
+    power, spread = torch.ones_like(most), _spread(evidence - evidence.mean(0))[0]
+    for _ in range(constants.STEPS):
+        claimed = _agreement(softmax(power * evidence + usual), guess)[0]
+        too_faint = (claimed < least) & (power * spread < 1)
+        power = (0.9 * power).where(claimed > most, (1.2 * power).where(too_faint, power))
+    return power
+
+
+def _agreement(chances: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """`[tasks, 1]` each: a slope that is 0 by chance and 1 at best, and its margin of error."""
+    classes = classes - classes.mean(0)
+    products = ((chances - chances.mean(0)) * classes).sum(2, keepdim=True)
+    products *= inverse_power(classes.square().sum(2, keepdim=True).mean(0))
+    mean = products.mean(0)
+    return mean, ((products - mean).square_().mean(0) * constants.CHANCE / len(products)).sqrt_()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice
@@ -23,9 +24,11 @@ class ValueResult:
 
     Attributes:
         values: A prediction for every node, shaped like `y`. Known nodes keep their values.
+            Integers give float64.
         labelled: The ids of the known nodes, ascending.
         out_of_fold: Their predictions from the other known values.
-        estimated_r2: The share of the known values' variance that `out_of_fold` explains.
+        estimated_r2: The share of the known values' variance that `out_of_fold` explains, or NaN
+            if they are all equal.
         weights: Each source's weight, by name, as in `ImbalancedResult`.
     """
 
@@ -66,13 +69,19 @@ class ValuePropagation(Propagation):
         edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
     ) -> Tensor:  # fmt: skip
         """Returns a value for every node. `y` is `[num_nodes]` or a column, NaN if unknown."""
-        return self.solve(y, edge_index, mask, edge_weight, x=x).values
+        return self._solve(y, edge_index, mask, edge_weight, x, False).values
 
     def solve(
         self, y: Array, edge_index: Adjacency | Array, mask: Array | None = None,
         edge_weight: Array | None = None, *, x: Adjacency | Array | None = None,
     ) -> ValueResult:  # fmt: skip
         """Takes the arguments of `forward`, and also says how good the values are."""
+        return self._solve(y, edge_index, mask, edge_weight, x, True)
+
+    def _solve(
+        self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
+        edge_weight: Array | None, x: object, cross_fit: bool,
+    ) -> ValueResult:  # fmt: skip
         y = as_dense("y", y)
         with plain_arithmetic(y):
             if y.numel() != count_rows(y):
@@ -82,19 +91,35 @@ class ValuePropagation(Propagation):
             known = y.flatten()[nodes].double()
             if len(known) == 0 or known.isinf().any():
                 raise ValueError("'y' needs known values, all finite. Mark the others with NaN.")
-            mean = known.mean()
-            scale = (known - mean).abs().max().clamp(min=1e-300) / REACH
-            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (known - mean) / scale)
-            tag = tag.to(precision(y.dtype))[:, None]
+            tame = _winsorised(known)
+            mean, dtype = tame.mean(), precision(y.dtype) if y.is_floating_point() else known.dtype
+            scale = (tame - mean).abs().max().clamp(min=1e-300) / REACH
+            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (tame - mean) / scale)
+            tag = tag.to(dtype)[:, None]
             problem = read_problem(tag, edge_index, nodes, edge_weight, 1, "tags", blended=True)
-            found = Blend(self.decay, self._stopping, self.progress)(problem, x)
+            found = Blend(self.decay, self._stopping, self.progress, cross_fit=cross_fit)(
+                problem, x
+            )
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
                 for logits in (found.logits, found.held_out)
             )
-        self._check(found.convergence)
-        error = ((held_out - known).square().sum() / (known - mean).square().sum()).nan_to_num_(
-            0, 0
-        )
-        values = values.index_copy_(0, nodes, known).to(precision(y.dtype)).view(y.shape)
-        return ValueResult(values, nodes, held_out.to(values), float(1 - error), found.weights)
+        self._check(found.convergence, stacklevel=4)
+        error = (held_out - known).square().sum() / (known - known.mean()).square().sum()
+        r2 = float(1 - error) if known.min() < known.max() else torch.nan
+        values = values.index_copy_(0, nodes, known).to(dtype).view(y.shape)
+        return ValueResult(values, nodes, held_out.to(values), r2, found.weights)
+
+
+def _winsorised(known: Tensor) -> Tensor:
+    """Draws in the values that lie further beyond the middle 98% than that range is wide.
+
+    Only distinct values count, so that rare values among many zeros are not taken for wild.
+    """
+    distinct = known.unique()
+    if len(distinct) < 5:
+        return known
+    outer = 1 + len(distinct) // 100
+    low, high = distinct[outer], distinct[-1 - outer]
+    wild = (known < 2 * low - high) | (known > 2 * high - low)
+    return known.clamp(low, high).where(wild, known)

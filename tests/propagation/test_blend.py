@@ -250,3 +250,48 @@ def test_progress(progress, capsys, monkeypatch):
     ImbalancedLabelPropagation(progress=progress)(y, index, sample(y, 30), x=x)
     shown = capsys.readouterr().err
     assert not shown if progress is False else "Label propagation" in shown
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 50])
+@pytest.mark.parametrize("features", [False, True])
+def test_a_small_row_counts_for_little(features, unit):
+    y, index, x = communities((700, 700, 600), stray=0.3, signal=0.5)
+    sure, doubtful = torch.arange(0, 2000, 67), torch.arange(1, 2000, 7)
+    rows = torch.zeros(2000, 3)
+    rows[doubtful] = 1e-3 * torch.eye(3)[torch.randint(3, doubtful.shape)]
+    rows[sure] = torch.eye(3)[y[sure]]
+    nodes, x = torch.cat([sure, doubtful]), x if features else None
+    alone, result = MODEL(y, index, sure, x=x), MODEL.solve(unit * rows, index, x=x)
+    assert accuracy(result.probabilities, y, nodes) > accuracy(alone, y, nodes) - 0.04
+    assert result.estimated_accuracy > 0.6
+
+
+def test_noise_does_not_spoil_components_with_one_label_each():
+    y, nodes = (torch.rand(60) < 0.4).long().repeat_interleave(20), torch.arange(0, 1200, 20)
+    index = to_undirected(torch.randint(20, (2, 3600)) + nodes.repeat(60))
+    assert accuracy(MODEL(y, index, nodes, x=torch.randn(1200, 5)), y, nodes) > 0.95
+
+
+def test_a_ranking_from_positives_ignores_later_changes_to_x():
+    y, index, x = communities()
+    result, expected = (MODEL.solve(y, index, torch.arange(9), x=each) for each in (x, x.clone()))
+    x.normal_()
+    assert torch.equal(result.ranking, expected.ranking) and result.estimated_accuracy is None
+
+
+def test_a_node_s_own_label_hardly_moves_its_reported_probability():
+    model, rises = ImbalancedLabelPropagation(multilabel=True), []
+    index, x = random_edges(200), torch.randn(200, 5)
+    for _ in range(3):
+        # Tag i has node i flipped, and the last tag is as drawn.
+        drawn = (torch.rand(200, 1) < 0.5).float()
+        tags = (drawn - torch.eye(200, 31) * (torch.arange(31) < 30)).abs()
+        found = model.solve(tags, index, torch.arange(30), x=x).out_of_fold
+        rises.append((found.diagonal() - found[:, 30]) * (1 - 2 * drawn[:30, 0]))
+    # The folds are not nested, which leaves a little. Shared weights would give nearly 0.09.
+    assert torch.cat(rises).mean().abs() < 0.05
+
+
+def test_solve_and_forward_give_the_same_probabilities():
+    (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
+    assert torch.equal(MODEL.solve(y, index, nodes, x=x).probabilities, MODEL(y, index, nodes, x=x))

@@ -2,6 +2,9 @@
 
 import pytest
 import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from pyg_mer import ImbalancedLabelPropagation
 from tests.propagation.oracles import (
@@ -146,3 +149,44 @@ def test_a_prior_can_predict_a_class_without_a_label():
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         MODEL(some_labels(), path(12), **arguments)
+
+
+def fitted_on_the_labels(classifier, **graph):
+    """The result for a classifier's prior, and the accuracies of prior, graph and both."""
+    y, index, x = communities((700, 700, 600), **graph)
+    mask = torch.arange(2000) % 7 == 0
+    prior = torch.tensor(classifier.fit(x[mask], y[mask]).predict_proba(x))
+    result = MODEL.solve(y, index, mask, prior=prior)
+    found = prior, MODEL(y, index, mask), result.probabilities
+    return result, *(float(accuracy(each[~mask], y[~mask])) for each in found)
+
+
+@pytest.mark.parametrize("stray", [0.5, 0.7, 1.0])
+def test_a_good_model_fitted_on_the_same_labels_survives_a_weak_graph(stray):
+    forest = RandomForestClassifier(30, random_state=0)
+    _, prior, graph, both = fitted_on_the_labels(forest, links=2, stray=stray, signal=1.25)
+    assert graph < prior - 0.15 and both > prior - 0.015
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+@pytest.mark.parametrize("sizes", [(1000, 1000), (1800, 200)])
+@pytest.mark.parametrize(("stray", "gain"), [(0.4, 0.005), (1.0, -0.01)])
+def test_labels_of_one_class_do_not_judge_a_prior(stray, gain, sizes, multilabel):
+    y, index, x = communities(sizes, stray=stray)
+    prior, nodes = (4 * x[:, :2] + torch.tensor(sizes).log()).softmax(1), torch.arange(1950, 2000)
+    if multilabel:
+        model = ImbalancedLabelPropagation(multilabel=True)
+        found = model(y[:, None], index, nodes, prior=prior[:, 1:])[:, 0]
+    else:
+        found = MODEL(y, index, nodes, prior=prior)[:, 1]
+    right = ((found > 0.5) == y)[:1950].double().mean()
+    assert right > accuracy(prior[:1950], y[:1950]) + gain
+    assert float(found.mean()) == pytest.approx(sizes[1] / 2000, abs=0.03)
+
+
+@pytest.mark.parametrize("model", [DecisionTreeClassifier(random_state=0), KNeighborsClassifier(1)])
+@pytest.mark.parametrize(("stray", "signal"), [(0.35, 0.5), (0.55, 0.5), (0.35, 1.0)])
+def test_a_hard_prior_fitted_on_the_same_labels_is_not_believed(model, stray, signal):
+    result, prior, graph, both = fitted_on_the_labels(model, stray=stray, signal=signal)
+    assert both > max(prior, graph) - 0.015
+    assert result.estimated_accuracy < both + 0.05

@@ -96,3 +96,15 @@ def test_sizes_that_may_have_been_inferred_are_refused(form):
         MODEL(y, graph(None))
     assert_close(MODEL(y, graph((4, 4))), MODEL(y, index), 1e-5)
     assert_close(MODEL(y, graph((5, 4))), MODEL(y, graph((9, 4))), 1e-5)
+
+
+def test_absorption_needs_a_rate_for_the_nodes_of_both_sides():
+    y, index = shoppers()
+    graph = EdgeIndex(index, sparse_size=(600, 90))
+    with pytest.raises(ValueError, match="600 rows, and the graph's other side has 90 nodes"):
+        LaplacianLabelPropagation("parw", absorption=torch.ones(600))(y, graph, NODES)
+    each, one = (
+        LaplacianLabelPropagation("parw", absorption=rate)(y, graph, NODES)
+        for rate in (torch.ones(690), 1.0)
+    )
+    assert_close(each, one, 1e-6)
