@@ -53,7 +53,7 @@ class Blend:
         )
         splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
         hints = None if prior is None else Hints.of(prior, walk, splits)
-        expected = dict(constants.WITHOUT_X) if x is None else _expected_with_x(problem)
+        expected = dict(constants.WITHOUT_X) if x is None else _expected_with_x(problem, splits)
         tol = self.stopping.tol
         with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
             views = make_views(problem, x, keys, self.progress)
@@ -127,16 +127,24 @@ class Blend:
         return (odds / odds.mean()).to(positive.dtype)
 
 
-def _expected_with_x(problem: Problem) -> dict[str, float]:
-    """A label alone in its component cannot vouch for the edges, so they keep their full weight."""
+def _expected_with_x(problem: Problem, splits: Splits) -> dict[str, float]:
+    """What each source is expected to weigh, given how many labels there are and where."""
+    # A label alone in its component cannot vouch for the edges, so they keep their full weight.
     components = problem.graph.components
     part = components.index[problem.labels.nodes]
     alone = (part.bincount()[part] == 1) & (components.sizes[part] > 1)
     share = float(alone.float().mean())
-    return constants.WITH_X | {
+    expected = constants.WITH_X | {
         name: share * weight + (1 - share) * constants.WITH_X.get(name, 0)
         for name, weight in constants.WITHOUT_X.items()
     }
+    expected["own features"] += constants.OWN_FEATURES_GAIN * (1 - _scarcity(splits))
+    return expected
+
+
+def _scarcity(splits: Splits) -> float:
+    """1 for a few labels, and 0 for very many."""
+    return 1 / (1 + (splits.total / constants.MANY_LABELS) ** 2)
 
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:
@@ -146,5 +154,4 @@ def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)
     # Many labels are best passed on at their true odds, and soft labels on their own scale.
-    scarcity = 1 / (1 + (splits.total / constants.MANY_LABELS) ** 2)
-    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * scarcity)))
+    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * _scarcity(splits))))
