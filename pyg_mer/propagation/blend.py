@@ -138,7 +138,9 @@ def _expected_with_x(problem: Problem, splits: Splits) -> dict[str, float]:
         name: share * weight + (1 - share) * constants.WITH_X.get(name, 0)
         for name, weight in constants.WITHOUT_X.items()
     }
-    expected["own features"] += constants.OWN_FEATURES_GAIN * (1 - _scarcity(splits))
+    moved = constants.OWN_FEATURES_GAIN * (1 - _scarcity(splits))
+    expected["own features"] += moved
+    expected["self-trained features"] -= moved
     return expected
 
 

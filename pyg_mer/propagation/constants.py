@@ -24,7 +24,7 @@ SMALL_WEIGHT = 0.03
 # Beyond this many labels, beliefs need no sharpening. And most labels then predict each other,
 # which is one piece of evidence and not two.
 MANY_LABELS = 300
-# Many labels suffice to regress on the plain features, which are then expected to weigh this more.
+# Many labels suffice to regress on the plain features, which then take this from self-training.
 OWN_FEATURES_GAIN = 0.2
 # Self-training needs beliefs that are surer than their accuracy warrants.
 SHARPNESS = 5.0
