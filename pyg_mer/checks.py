@@ -22,7 +22,7 @@ def as_count(name: str, value: Any, minimum: int = 1, maximum: float = math.inf)
         count = operator.index(value)
     except TypeError:
         count = None
-    if count is None or isinstance(value, bool) or getattr(value, "dtype", None) is torch.bool:
+    if count is None or "bool" in str(getattr(value, "dtype", type(value))):
         raise TypeError(f"'{name}' must be an integer, but is {value!r}.")
     if count < minimum:
         raise ValueError(f"'{name}' must be at least {minimum}, but is {count}.")

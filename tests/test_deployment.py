@@ -96,4 +96,4 @@ def test_what_would_fix_the_graph_is_refused_with_the_way_out():
         with pytest.raises(ValueError, match="'edge_serw' of serw_norm"):
             torch.jit.trace(function, arguments)
     with pytest.raises(torch.onnx.OnnxExporterError, match="'edge_serw' of serw_norm"):
-        torch.onnx.export(model, (x, index), verbose=False)
+        torch.onnx.export(model, (x, index), dynamo=True, verbose=False)

@@ -2,13 +2,17 @@ import math
 
 import pytest
 import torch
-from sklearn.metrics import r2_score
+from sklearn import metrics
 from torch_geometric.utils import grid
 
 from pyg_mer import ImbalancedLabelPropagation, ValuePropagation
 from tests.propagation.oracles import assert_close, communities, path
 
 MODEL = ValuePropagation()
+
+
+def r2_score(*given):
+    return metrics.r2_score(*(each.tolist() for each in given))
 
 
 def field():
