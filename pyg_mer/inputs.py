@@ -99,6 +99,16 @@ def is_matrix(value: object) -> bool:
     return isinstance(value, SparseTensor)
 
 
+def unequal_sides(edge_index: Adjacency) -> tuple[int, int] | None:
+    """The numbers of sources and of targets, if a matrix or an `EdgeIndex` has two that differ."""
+    sources = targets = None
+    if is_matrix(edge_index):
+        targets, sources = matrix_shape(edge_index)
+    elif isinstance(edge_index, EdgeIndex):
+        sources, targets = edge_index.sparse_size()
+    return None if sources is None or targets is None or sources == targets else (sources, targets)
+
+
 def count_edges(edge_index: Adjacency) -> int:
     """Without reading them, and 0 for what is no graph."""
     if isinstance(edge_index, SparseTensor):

@@ -21,14 +21,9 @@ def stated_sides(
     PyG and SciPy infer sizes from the largest ids, so sizes that differ are no proof of that. The
     `rows` of `x` and `num_nodes` decide, or else whether the graph of the fit had two sets.
     """
-    sources = targets = None
-    if inputs.is_matrix(edge_index):
-        targets, sources = inputs.matrix_shape(edge_index)
-    elif isinstance(edge_index, EdgeIndex):
-        sources, targets = edge_index.sparse_size()
-    if sources is None or targets is None or sources == targets:
+    if (sides := inputs.unequal_sides(edge_index)) is None:
         return None
-    sides = sources, targets
+    sources, targets = sides
     if fitted or sum(sides) in (rows, num_nodes):
         return sides
     if isinstance(edge_index, EdgeIndex):

@@ -13,17 +13,9 @@ from pyg_mer.sparse import SparseMatrix
 def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
     """Reads a graph for `rows` labelled nodes. A rectangular one has a second set, after those."""
     graph, weight = inputs.as_graph(edge_index, edge_weight)
-    sizes: Any = (None, None)
-    if inputs.is_matrix(graph):
-        sizes = inputs.matrix_shape(graph)[::-1]
-    elif isinstance(graph, EdgeIndex):
-        sizes = graph.sparse_size()
+    sizes = inputs.unequal_sides(graph)
     # An `EdgeIndex` may have taken its sizes from its largest ids, and then states no sides.
-    if (
-        None in sizes
-        or sizes[0] == sizes[1]
-        or (isinstance(graph, EdgeIndex) and rows > max(sizes))
-    ):
+    if sizes is None or (isinstance(graph, EdgeIndex) and rows > max(sizes)):
         return inputs.read_edges(graph, weight, rows)
     if rows not in sizes:
         raise ValueError(

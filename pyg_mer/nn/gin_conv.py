@@ -9,7 +9,7 @@ from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
 from pyg_mer.inputs import Adjacency
-from pyg_mer.kernels import rectified
+from pyg_mer.kernels import precision, rectified
 from pyg_mer.nn.base import FusedLayer
 from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.linear import project
@@ -67,7 +67,7 @@ class GINEConv(FusedLayer, pyg.GINEConv):
         pattern = self._graph(edge_index, sides, Loops.KEEP)[0].pattern
         added = edge_attr if self.lin is None else project(self.lin, edge_attr, self._cache)
         dtype = torch.promote_types(x[0].dtype, added.dtype)
-        wide = torch.promote_types(dtype, torch.float32)
+        wide = precision(dtype)
         source, added = densified(sides.source).to(wide), added.to(wide)
         out = _rectified_sums(pattern, source, added, pattern.by_row.order)
         if type(self.aggr_module) is pyg.MeanAggregation:
