@@ -40,6 +40,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     """Runs a test once on every kind of device present."""

@@ -45,7 +45,9 @@ def test_a_vectorised_jacobian(kind, kernel):
 
 
 @pytest.mark.parametrize("kind", LAYERS)
-def test_a_warm_step_crosses_at_most_fifteen_files(kind):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_warm_step_crosses_at_most_fifteen_files(kind, threads, set_threads):
+    set_threads(threads)
     conv, x, index = kind(64, 8, heads=8), torch.randn(700, 64), torch.randint(700, (2, 2000))
     conv(x, index).sum().backward()
     files = set()

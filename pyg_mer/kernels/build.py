@@ -1,4 +1,4 @@
-"""Compiles kernels, keeps them on disk, and starts the threads that run them.
+"""Compiles kernels, and keeps them on disk.
 
 A kernel is compiled as a serial C function, and one parallel loop calls whichever it is given. A
 parallel build of each would take several times as long, and could not run in a forked process.
@@ -7,7 +7,6 @@ parallel build of each would take several times as long, and could not run in a 
 import functools
 import hashlib
 import inspect
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +19,6 @@ from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
-
-from pyg_mer.compat import start_method_left_open
 
 _ELEMENTS = {
     torch.float64: types.float64,
@@ -62,7 +59,7 @@ def build_entry(jitted: Any, kinds: tuple[Any, ...]) -> Any:
 
     # Builds that shared a name would share files, which two processes could then mix up.
     entry.__qualname__ = f"{function.__name__}_{_digest(description.encode())}"
-    return _cached(functools.partial(numba.cfunc, _ENTRY), entry)
+    return compile_cached(functools.partial(numba.cfunc, _ENTRY), entry)
 
 
 def _numba_type(kind: Any) -> types.Type:
@@ -84,7 +81,7 @@ def _source_digest(file: str) -> str:
     return _digest(b"".join(map(Path.read_bytes, paths)))
 
 
-def _cached(decorator: Callable[..., Any], function: Callable[..., int]) -> Any:
+def compile_cached(decorator: Callable[..., Any], function: Callable[..., int]) -> Any:
     """Compiles through the disk cache. A damaged one is emptied, and an unusable one left out."""
     for _ in range(2):
         try:
@@ -116,35 +113,3 @@ def _call_kernel(typing: Any, description: Any, job: Any, words: Any) -> Any:
         return _I64(0) if signature.return_type == types.none else result
 
     return types.int64(description, job, words), lower
-
-
-@intrinsic
-def _call_entry(_: Any, address: Any, words: Any, phase: Any, part: Any, parts: Any) -> Any:
-    def lower(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-        entry = builder.inttoptr(values[0], ir.FunctionType(_I64, [_I64] * 5).as_pointer())
-        return builder.call(entry, [*values[1:3], _I64(1), *values[3:]])
-
-    return types.int64(*[types.int64] * 5), lower
-
-
-def _run_phases(address: int, words: int, phases: int, parts: int) -> int:
-    total = 0
-    for phase in range(phases):
-        for part in numba.prange(parts):
-            total += _call_entry(address, words, phase, part, parts)
-    return total
-
-
-@functools.cache
-def parallel_loop() -> Any:
-    """Starts Numba's threads, and leaves the settings of the process as they were."""
-    threads, priority = torch.get_num_threads(), numba.config.THREADING_LAYER_PRIORITY
-    if sys.platform == "darwin":  # There, a second OpenMP beside torch's is reported to crash.
-        numba.config.THREADING_LAYER_PRIORITY = ["workqueue", "tbb", "omp"]
-    with start_method_left_open():
-        numba.get_num_threads()
-    numba.config.THREADING_LAYER_PRIORITY = priority
-    if torch.get_num_threads() != threads:  # Starting, Numba resets the OpenMP that both share.
-        torch.set_num_threads(threads)
-    signature = types.int64(*[types.int64] * 4)
-    return _cached(functools.partial(numba.njit, signature, parallel=True, nogil=True), _run_phases)

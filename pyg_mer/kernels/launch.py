@@ -12,11 +12,15 @@ from typing import Any, TypeAlias
 
 import numba
 import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 
+from pyg_mer.compat import start_method_left_open
 from pyg_mer.kernels.build import Fixed as Fixed
 from pyg_mer.kernels.build import Job as Job
-from pyg_mer.kernels.build import build_entry, parallel_loop
+from pyg_mer.kernels.build import build_entry, compile_cached
 from pyg_mer.kernels.vector import CACHE_LINE
 
 Pointer: TypeAlias = Any
@@ -99,7 +103,7 @@ def _readable(tensor: Tensor) -> Tensor:
 def _run_in_threads(address: int, packed: bytes, phases: int, parts: int) -> int:
     words = ctypes.c_void_p.from_buffer(ctypes.c_char_p(packed)).value
     with _threads_in_use:
-        loop, before = parallel_loop(), numba.get_num_threads()
+        loop, before = _parallel_loop(), numba.get_num_threads()
         if before == parts:
             return loop(address, words, phases, parts)
         numba.set_num_threads(min(parts, _MOST_THREADS))
@@ -107,6 +111,41 @@ def _run_in_threads(address: int, packed: bytes, phases: int, parts: int) -> int
             return loop(address, words, phases, parts)
         finally:
             numba.set_num_threads(before)
+
+
+@intrinsic
+def _call_entry(_: Any, address: Any, words: Any, phase: Any, part: Any, parts: Any) -> Any:
+    def lower(context: Any, builder: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+        word = ir.IntType(64)
+        entry = builder.inttoptr(values[0], ir.FunctionType(word, [word] * 5).as_pointer())
+        return builder.call(entry, [*values[1:3], word(1), *values[3:]])
+
+    return types.int64(*[types.int64] * 5), lower
+
+
+def _run_phases(address: int, words: int, phases: int, parts: int) -> int:
+    total = 0
+    for phase in range(phases):
+        for part in numba.prange(parts):
+            total += _call_entry(address, words, phase, part, parts)
+    return total
+
+
+@functools.cache
+def _parallel_loop() -> Any:
+    """Starts Numba's threads, and leaves the settings of the process as they were."""
+    threads, priority = torch.get_num_threads(), numba.config.THREADING_LAYER_PRIORITY
+    if sys.platform == "darwin":  # There, a second OpenMP beside torch's is reported to crash.
+        numba.config.THREADING_LAYER_PRIORITY = ["workqueue", "tbb", "omp"]
+    with start_method_left_open():
+        numba.get_num_threads()
+    numba.config.THREADING_LAYER_PRIORITY = priority
+    if torch.get_num_threads() != threads:  # Starting, Numba resets the OpenMP that both share.
+        torch.set_num_threads(threads)
+    signature = types.int64(*[types.int64] * 4)
+    return compile_cached(
+        functools.partial(numba.njit, signature, parallel=True, nogil=True), _run_phases
+    )
 
 
 def count_threads() -> int:

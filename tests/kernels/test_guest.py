@@ -29,13 +29,6 @@ def large_graph(seed=0):
     return Data(x, torch.randint(3000, (2, 60_000), generator=generator))
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def run_python(program, **environment):
     done = subprocess.run(
         [sys.executable, "-P", "-c", textwrap.dedent(program)],
@@ -184,11 +177,11 @@ with pyg_mer.use_kernel("numba"), pytest.raises(ValueError, match="NUMBA_DISABLE
 def test_macos_gets_numbas_own_threads():
     program = """
         import sys, numba, torch
-        from pyg_mer.kernels import build
+        from pyg_mer.kernels import launch
 
         before = numba.config.THREADING_LAYER_PRIORITY
         platform, sys.platform = sys.platform, "darwin"
-        build.parallel_loop()
+        launch._parallel_loop()
         sys.platform = platform
         print(numba.threading_layer(), numba.config.THREADING_LAYER_PRIORITY == before)
     """
