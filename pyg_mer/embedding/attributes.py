@@ -13,16 +13,10 @@ from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
 from pyg_mer.sparse.features import sparsified
 
 BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
-FEWEST_WORDS = 32
 BYTES_A_SORTED_ENTRY = 32
 LARGEST_SINGLE_FACTOR = 2.0**64
 
 Kind = TypeVar("Kind", bound=Features)
-
-
-def is_bag(width: int, nonzeros: float, cells: float) -> bool:
-    """Whether a matrix looks like a bag of words: wide, and mostly zeros."""
-    return width >= FEWEST_WORDS and nonzeros < cells / 2
 
 
 def new_rows(shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -108,6 +102,16 @@ def column_sums(
         gathered = (vector.index_select(0, col) for vector in by_column)
         total.index_add_(0, col, function(values, *gathered).double())
     return total
+
+
+def column_minima(x: SparseMatrix) -> Tensor:
+    """The least size of the entries other than 0 in each column, or infinity without any."""
+    least = x.values.new_full((x.shape[1],), torch.inf)
+    blocks = x.pattern.col.split(BLOCK_ENTRIES), x.values.split(BLOCK_ENTRIES)
+    for col, values in zip(*blocks, strict=True):
+        sizes = values.abs().masked_fill_(values == 0, torch.inf)
+        least.scatter_reduce_(0, col.long(), sizes, "amin")
+    return least
 
 
 def with_full_columns(x: Features, chosen: Tensor, *, may_be_dense: bool) -> Features:

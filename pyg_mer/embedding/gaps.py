@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import column_sums, entries
+from pyg_mer.embedding.attributes import column_sums, row_blocks
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.graph.smoothing import random_walk
@@ -15,6 +15,13 @@ FILLED_ENTRIES = 2**26
 FEWEST_COLUMNS = 16
 # A prime so small that float64 sums the hashes of any number of nodes exactly.
 MODULUS = 2**22 - 3
+
+
+def count_gaps(x: Features) -> Tensor:
+    """In each row."""
+    if isinstance(x, Tensor):
+        return torch.cat([rows.isnan().sum(1) for rows in row_blocks(x)])
+    return x.with_values(x.values.isnan().float()).row_sums()
 
 
 def distinct_gaps(graphs: Passes[InputGraph], counts: Tensor) -> Tensor:
@@ -40,9 +47,8 @@ def distinct_gaps(graphs: Passes[InputGraph], counts: Tensor) -> Tensor:
 
 
 def fill_gaps(x: Features, is_gap: Tensor, adjacency: SparseMatrix) -> None:
-    """Overwrites the marked entries with their neighbours' mean, for some rounds, starting at 0."""
+    """Overwrites the marked entries, which are 0, with their neighbours' mean, for some rounds."""
     walk, step = random_walk(adjacency), max(FILLED_ENTRIES // x.shape[0], FEWEST_COLUMNS)
-    entries(x).masked_fill_(is_gap, 0)
     if isinstance(x, Tensor):
         for columns in is_gap.any(0).nonzero()[:, 0].split(step):
             x[:, columns] = _spread(walk, x[:, columns], is_gap[:, columns])

@@ -50,10 +50,10 @@ class Passes(Generic[Item]):
             total = torch.zeros(shape, dtype=dtype, device=self.device)
         return self.over_ranks(total)
 
-    def over_ranks(self, total: Tensor) -> Tensor:
+    def over_ranks(self, total: Tensor, reduce: str = "SUM") -> Tensor:
         if self.group is not None:
             total = total.contiguous()
-            distributed.all_reduce(total, group=self.group)
+            distributed.all_reduce(total, getattr(distributed.ReduceOp, reduce), self.group)
         return total
 
     def gather(self, own: Other) -> list[Other]:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
+from pyg_mer.graph.sides import may_be_one_set
 from pyg_mer.inputs import Adjacency, Edges
 from pyg_mer.limits import check_fits_memory
 from pyg_mer.sparse import Features, SparseMatrix
@@ -26,12 +27,17 @@ def stated_sides(
     sources, targets = sides
     if fitted or sum(sides) in (rows, num_nodes):
         return sides
-    if isinstance(edge_index, EdgeIndex):
-        return None if fitted is False or (rows or num_nodes or 0) >= max(sides) else sides
-    if rows == max(sides):
+    is_index, size = isinstance(edge_index, EdgeIndex), rows or num_nodes or 0
+    if is_index and (fitted is False or size > max(sides)):
+        return None
+    if size != max(sides) or not may_be_one_set(inputs.unpack(edge_index, None)[0], sides):
+        return sides
+    if is_index and size == num_nodes:
+        return None
+    if rows is not None:
         raise ValueError(
             f"'edge_index' has {sources} sources and {targets} targets, and 'x' has {rows} rows, "
-            "which fits both one set of nodes and two. For one, build the matrix with the shape "
+            "which fits both one set of nodes and two. For one, give it the shape "
             f"({rows}, {rows}). For two, set num_nodes={sum(sides)}."
         )
     return sides

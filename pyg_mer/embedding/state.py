@@ -120,7 +120,7 @@ class FittedModule(torch.nn.Module):
         if "column_weight" in self._buffers:
             # The steps that an earlier release did not have stay off, so that it keeps its output.
             with trainable():
-                plain = ColumnUnits.plain(self.get_buffer("column_weight"))
+                plain = ColumnUnits.plain(*map(self.get_buffer, ("column_weight", "is_word")))
             self._buffers |= plain._asdict() | self._buffers
 
     def _resize_parameters(self, state: dict[str, Any]) -> None:

@@ -24,8 +24,6 @@ MOST_CODES = 2**16
 # It does if edges join equal values this many times as readily as they join the next values in
 # order, and this many standard errors more often than that.
 CODE_LIFT, CODE_ERRORS = 1.25, 5.0
-# In a flag, this share of the values other than 0 are equal. The rest may be wild.
-FLAG_SHARE = 0.9
 
 
 def read_table(table: Any, wanted: dict[str, str] | None) -> dict[str, Column]:
@@ -50,7 +48,6 @@ class Schema(NamedTuple):
 
     kinds: dict[str, str]  # of each column, in the order of their names
     categories: dict[str, list[Any]]  # the names, or for codes the numbers, that get an indicator
-    flags: list[str]  # the columns of numbers that say yes or no, in any unit
 
     @property
     def numbers(self) -> list[str]:
@@ -81,8 +78,7 @@ class Schema(NamedTuple):
             name: sorted(value for value, n in (counts[name] or {}).items() if n >= FEWEST_NODES)
             for name in sorted(chosen)
         }
-        flags = [name for name in kinds if kinds[name] == "number" and _is_flag(counts[name])]
-        return cls(kinds, {name: values for name, values in shared.items() if values}, flags)
+        return cls(kinds, {name: values for name, values in shared.items() if values})
 
     def as_tensor(self) -> Tensor:
         return torch.frombuffer(bytearray(json.dumps(self).encode()), dtype=torch.uint8).clone()
@@ -133,11 +129,6 @@ def _count(column: Column) -> Counter[Any] | None:
     for code, count in zip(values.astype(int).tolist(), counts.tolist(), strict=True):
         counted[column.names[code]] += count
     return counted
-
-
-def _is_flag(counted: Counter[Any] | None) -> bool:
-    counts = [count for value, count in (counted or {}).items() if value != 0]
-    return counted is not None and max(counts, default=0) >= FLAG_SHARE * sum(counts)
 
 
 def _merge(

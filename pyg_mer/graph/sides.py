@@ -3,11 +3,22 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
 from pyg_mer.inputs import Edges
 from pyg_mer.sparse import SparseMatrix
+
+
+def may_be_one_set(index: Tensor, sizes: tuple[int, int]) -> bool:
+    """Whether these may be sizes that PyG or SciPy inferred from the largest ids of one set.
+
+    Its sizes are then nearly equal, unless no id is both a source and a target.
+    """
+    if index.numel() == 0 or (index.amax(1) + 1).tolist() != list(sizes):
+        return False
+    return max(sizes) < 2 * min(sizes) or int(index.amin(1).max()) >= min(sizes)
 
 
 def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
@@ -24,9 +35,7 @@ def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
         )
     index, weight = inputs.unpack(graph, weight)
     inputs.check_node_ids(index, sizes)
-    # One set of nodes whose sizes PyG or SciPy inferred is nearly square, and ends at its last ids.
-    may_be_inferred = rows == max(sizes) < 2 * min(sizes) and index.numel() > 0
-    if may_be_inferred and (index.amax(1) + 1).tolist() == list(sizes):
+    if rows == max(sizes) and may_be_one_set(index, sizes):
         raise ValueError(
             f"'edge_index' joins {sizes[0]} nodes to {sizes[1]}, and 'y' has {rows} rows, which "
             f"fits both one set of nodes and two. For one, give it the shape ({rows}, {rows}). For "

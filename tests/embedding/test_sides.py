@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 
-from pyg_mer import EmbeddingPropagation, LowRankEmbedding
+from pyg_mer import EmbeddingPropagation, ImbalancedLabelPropagation, LowRankEmbedding
 
 GENERATOR = torch.Generator().manual_seed(0)
 ENDS = torch.stack([torch.randint(size, (200,), generator=GENERATOR) for size in (40, 15)])
@@ -60,6 +60,7 @@ def test_what_does_not_match_the_sides_is_named():
     for call, message in [
         (lambda: low_rank(torch.rand(30, 2), graph), "30 rows but 'edge_index' has 40 sources"),
         (lambda: EmbeddingPropagation(40).fit(None, FORMS["SciPy"]()), "both sides"),
+        (lambda: EmbeddingPropagation(40).fit(None, graph), "both sides"),
         (lambda: LowRankEmbedding(8).fit(None, graph)(None, ENDS), "fitted on two sides"),
         (lambda: trained(None, grown), "41 sources but the model was fitted on 40"),
     ]:
@@ -74,7 +75,7 @@ def test_sizes_that_pyg_inferred_are_one_set(rows):
     x, path = torch.randn(rows, 3), torch.tensor([[0, 1, 2], [1, 2, 3]])
     graph = EdgeIndex(path).sort_by("col")[0].fill_cache_()
     assert graph.sparse_size() == (3, 4)
-    assert_close(low_rank(x, graph), low_rank(x, path))
+    assert_close(LowRankEmbedding(8).fit_transform(x, graph, num_nodes=rows), low_rank(x, path))
     links = LowRankEmbedding(2).fit(None, graph, num_nodes=rows)
     assert_close(links(None, graph), links(None, path))
     for given, width in (x, 3), (None, 0):
@@ -85,11 +86,22 @@ def test_sizes_that_pyg_inferred_are_one_set(rows):
         assert_close(first, second)
 
 
-def test_a_matrix_that_may_be_one_set_or_two_is_refused():
-    x = torch.randn(40, 3)
-    with pytest.raises(ValueError, match=r"shape \(40, 40\). For two, set num_nodes=55"):
-        low_rank(x, FORMS["SciPy"]())
-    assert len(low_rank(x[:15], FORMS["SciPy"]())) == 55
+@pytest.mark.parametrize("form", FORMS)
+def test_features_of_the_larger_side_do_not_make_one_set(form):
+    x = torch.cat([torch.randn(40, 3), torch.full((15, 3), torch.nan)])
+    assert_close(low_rank(x[:40], FORMS[form]()), low_rank(x, JOINED), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("index", [[[0, 1, 2], [1, 2, 3]], [[0, 0, 0], [1, 2, 3]]])
+def test_sizes_that_fit_one_set_and_two_are_refused(index):
+    x, graph = torch.randn(4, 3), EdgeIndex(index).sort_by("col")[0].fill_cache_()
+    total = sum(graph.sparse_size())
+    with pytest.raises(ValueError, match=rf"shape \(4, 4\). For two, set num_nodes={total}"):
+        low_rank(x, graph)
+    with pytest.raises(ValueError, match="both one set of nodes and two"):
+        ImbalancedLabelPropagation()(torch.tensor([0, -1, -1, 1]), graph)
+    assert len(LowRankEmbedding(8).fit_transform(x, graph, num_nodes=total)) == total
+    assert len(low_rank(x, EdgeIndex(index, sparse_size=(4, 4)))) == 4
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -258,30 +258,13 @@ def test_periods_may_be_objects():
         assert_close(embed(low_rank, column.to_frame()), expected)
 
 
-@pytest.mark.parametrize("flags", [31, 32, 40])
-@pytest.mark.parametrize("signal", ["amount", "gap"])
-def test_one_column_among_many_flags_tells_as_much_as_among_thirty(signal, flags):
-    linear_model = pytest.importorskip("sklearn.linear_model")
-    random, y = np.random.default_rng(0), np.arange(2000) % 2
-    table = pandas.DataFrame(random.random((2000, flags)) < 0.1)
-    if signal == "amount":
-        table["v"] = (random.random(2000) < 0.85) * random.normal(30 + 30 * y, 5)
-    else:
-        table["v"] = np.where(y, np.nan, random.random(2000) < 0.5)
-    edges = random.integers(2000, size=(2, 6000))
-
-    def score(x):
-        z = LowRankEmbedding(128).fit_transform(x, edges).numpy()
-        return linear_model.LogisticRegression().fit(z[:1000], y[:1000]).score(z[1000:], y[1000:])
-
-    assert score(table) > score(table.iloc[:, -31:]) - 0.03 > 0.75
-
-
-def test_only_the_flags_of_a_table_are_words_whatever_their_unit():
-    x = planted_graph().x.clamp(max=1) * torch.rand(40)
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_table_of_words_equals_its_array(counts):
+    x = planted_graph().x.clamp(max=1) * (1 + counts * torch.rand(150, 40))
     x[0, 1], x[:, 2] = -9999, x[:, 2] * torch.rand(150)
     model = low_rank().fit(pandas.DataFrame(x.numpy()).rename(columns="{:02}".format), EDGES)
-    assert (~model.is_word).nonzero().tolist() == [[2]]
+    assert (~model.is_word).nonzero().tolist() == ([] if counts else [[2]])
+    assert_close(model.projection, low_rank().fit(x, EDGES).projection, atol=1e-3, rtol=0)
 
 
 def test_a_view_of_the_word_table_may_be_alive_while_it_grows():

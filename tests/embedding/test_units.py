@@ -148,7 +148,8 @@ def test_a_stream_may_mix_small_and_large_integers(step):
 def test_words_beside_measurements_equal_the_dense_formula(device):
     data, measured = planted_graph(), torch.randn(150, 2).double() * 9 + 2000
     words_a_node = (data.x > 0).sum() / 150
-    data.x[:, 0] *= (1.6 * torch.randn(150).sign()).exp() * torch.randn(150).sign()  # an amount
+    data.x *= 1 + torch.rand(150, 40)  # Among flags, the next column would be a measurement.
+    data.x[:, 0] *= (1.6 * torch.randn(150).sign()).exp() * torch.randn(150).sign()
     others = torch.cat([oracle.standardised(measured), oracle.total_of_words(data.x)], 1)
     parts = oracle.automatic_words(data.x), others / words_a_node**0.5
     a = oracle.undirected(data.edge_index, None, 150)

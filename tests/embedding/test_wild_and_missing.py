@@ -214,15 +214,6 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
     assert_close(columns.quantiles(shares).cpu(), expected, atol=0, rtol=0, equal_nan=True)
 
 
-def test_a_few_words_beside_more_measurements():
-    data = planted_graph()
-    measured = torch.rand(150, 21) * (torch.arange(150) % 15 > 0)[:, None]
-    x = torch.cat([measured, data.x[:, :19] * (torch.rand(150, 19) < 0.05)], 1)
-    model = LowRankEmbedding(8).fit(x, data.edge_index)
-    assert model.is_word.sum() == 19
-    assert model(x, data.edge_index).isfinite().all()
-
-
 @readers
 @pytest.mark.parametrize("width", [5, 40])
 def test_the_largest_float_as_a_placeholder(read, width):
@@ -246,16 +237,42 @@ def test_words_that_are_missing_together_share_one_flag(sparse, device):
     x[nodes < 30, 10:20], x[nodes >= 130, 3], x[(nodes >= 20) & (nodes < 30), 30] = [torch.nan] * 3
     x[140:, 5] = torch.nan  # as many as in column 30, but on other nodes
     found = own_features((x.to_sparse() if sparse else x).to(device), data.edge_index.to(device))
-    flags = found[:, 41:].cpu() * 2 * x.nanmean(0).sum().sqrt()
+    flags = found[:, 41:].cpu() * x.nanmean(0).sum().sqrt()
     expected = x[:, [10, 3, 30, 5]].isnan().double()
     assert_close(flags[:, :2], expected[:, :2])
     oracle.assert_same_geometry(flags, expected)
 
 
-def test_scattered_gaps_among_words_weigh_as_much_as_one_flag():
+def test_scattered_gaps_among_words_weigh_as_much_as_one_word():
     data = planted_graph(num_words=100)
     x = data.x.masked_fill(torch.rand(150, 100) < 0.3, torch.nan)
     flags = own_features(x, data.edge_index)[:, 101:]
     words_a_node = x.sign().where(~x.isnan(), torch.nan).nanmean(0).sum()
     assert flags.size(1) == 32
-    assert_close(flags.square().sum(1).mean(), 0.25 / words_a_node)
+    assert_close(flags.square().sum(1).mean(), 1 / words_a_node)
+
+
+def test_embedding_propagation_trains_on_known_cells_and_embeds_filled_ones():
+    data = planted_graph()
+    x = data.x.masked_fill(torch.rand(150, 40) < 0.3, torch.nan).index_fill(
+        0, torch.tensor(7), torch.nan
+    )
+    model = EmbeddingPropagation(150, 40, 16, seed=0)
+    (batch,) = model.loader(x, data.edge_index)
+    words, is_gap = batch[1].labels.shares.to_dense()[:, :40], x.isnan()
+    assert words[7].any()
+    assert not words[is_gap.index_fill(0, torch.tensor(7), False)].any()
+    z = model.fit_transform(x, data.edge_index, epochs=2)
+    assert_close(z, model(x, data.edge_index))
+    # An unseen node is embedded from its neighbour, whose gap its own word has filled.
+    row = torch.zeros(2, 40)
+    row[0, 0], row[:, 1], row[1, 0] = torch.nan, 1, 1
+    edges = torch.cat([data.edge_index, torch.tensor([[150], [151]])], 1)
+    model.readout = "own"
+    filled, empty = (
+        model(torch.cat([x, each]), edges)[151, 8:] for each in (row, row.nan_to_num())
+    )
+    model.words.weight.detach()[0] += 1
+    moved = model(torch.cat([x, row]), edges)[151, 8:]
+    assert (moved - filled).min() > 0.1
+    assert_close(model(torch.cat([x, row.nan_to_num()]), edges)[151, 8:], empty)

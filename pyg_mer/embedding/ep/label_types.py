@@ -41,9 +41,13 @@ class Words(NamedTuple):
     counts: Tensor
 
     @classmethod
-    def read(cls, graph: InputGraph, units: ColumnUnits, sets: bool, dtype: torch.dtype) -> "Words":
-        shares, counts = units.apply(graph, order=1, sets=sets)
-        counts = counts + (~units.is_word).any()  # All measurements together are one label.
+    def read(
+        cls, graph: InputGraph, units: ColumnUnits, sets: bool, cells: bool, dtype: torch.dtype
+    ) -> "Words":
+        shares, counts = units.apply(graph, order=1, sets=sets, cells=cells)
+        if len(units.word_share):
+            # All measurements together are one label.
+            counts = counts * units.word_share.max() + (1 - units.word_share.min())
         return cls(in_dtype(shares, dtype), counts.to(dtype))
 
     def for_training(self, columns: Tensor | None) -> "Words":

@@ -16,6 +16,7 @@ from pyg_mer.checks import (
     check_same_device,
 )
 from pyg_mer.compat import trainable
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.ep import defaults, training
 from pyg_mer.embedding.ep.embedders import Encoder, empty_table, glorot, resize
 from pyg_mer.embedding.ep.encoder_inputs import Input, count_rows, read_inputs
@@ -28,7 +29,7 @@ from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read
 from pyg_mer.embedding.seeds import read_seed, seeded_generator
 from pyg_mer.embedding.sources import single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
-from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
+from pyg_mer.embedding.units import ATTRIBUTES, ColumnUnits
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
 from pyg_mer.progress import progress_bar
 
@@ -78,7 +79,7 @@ class EmbeddingPropagation(FittedModule):
 
     SIZES = ("num_nodes", "in_channels", "embedding_dim")
     SETTINGS = ("attributes", "word_counts", "readout", "margin", "seed")
-    is_word: Tensor
+    word_share: Tensor
 
     def __init__(
         self,
@@ -207,7 +208,7 @@ class EmbeddingPropagation(FittedModule):
         ):
             self.zero_grad()
             self.to(device)
-            labels = self._labels(graph, inputs, measure=not self.fitted)
+            labels = self._labels(graph, inputs, to_train=True)
             is_used = self._units(device).used_columns(graph.frequency)
             with training.only_rows(self.words, is_used) as words:
                 sampler = self._sampler(graph, labels, batch_size, num_neighbors, is_used)
@@ -267,7 +268,7 @@ class EmbeddingPropagation(FittedModule):
             **kwargs: Further arguments of `torch.utils.data.DataLoader`.
         """
         graph = self._training_graph(x, edge_index, edge_weight)
-        labels = self._labels(graph, inputs, measure=not self.fitted)
+        labels = self._labels(graph, inputs, to_train=True)
         sampler = self._sampler(graph, labels, batch_size, num_neighbors)
         nodes: Any = range(self.num_nodes)
         options: dict[str, Any] = {"generator": sampler.generator} | kwargs
@@ -348,7 +349,7 @@ class EmbeddingPropagation(FittedModule):
         out: Tensor,
     ) -> Tensor:
         device = out.device
-        types = self._reconstructions(graph, self._labels(graph, inputs, measure=False))
+        types = self._reconstructions(graph, self._labels(graph, inputs, to_train=False))
         blended = self.readout == "blended"
         include_self = blended if include_self is None else include_self
         share = torch.full((graph.num_nodes,), 1.0 if inductive else blended / 2, device=device)
@@ -383,21 +384,24 @@ class EmbeddingPropagation(FittedModule):
         return torch.promote_types(self.identities.weight.dtype, torch.float32)
 
     def _labels(
-        self, graph: InputGraph, inputs: Mapping[str, Input] | None, measure: bool
+        self, graph: InputGraph, inputs: Mapping[str, Input] | None, to_train: bool
     ) -> list[LabelType]:
-        """With `measure`, the model first takes its units from the graph."""
+        """To train, a model that is not fitted first takes its units from the graph."""
         if graph.schema is None:
             graph.check_width(self.in_channels, "'in_channels' is")
         size, dtype, device = graph.num_nodes, self._precision, graph.x.device
         encoded = read_inputs(inputs, list(self.encoders), size, device)
-        if measure:
+        if to_train and not self.fitted:
             self._measure(graph)
         seen = torch.arange(size, device=device) < self.num_nodes
         labels: list[LabelType] = [Identities(None, seen.to(dtype))]
         if self.in_channels:
-            if "words" not in graph.kept:
-                units, sets = self._units(device), not self.word_counts
-                graph.kept["words"] = Words.read(graph, units, sets, dtype)
+            # A cell that was filled from the neighbours would be too easy to reconstruct from them.
+            cells = not (to_train and graph.has_gaps)
+            if graph.kept.get("cells") != cells:
+                graph.kept.clear()
+                words = Words.read(graph, self._units(device), not self.word_counts, cells, dtype)
+                graph.kept |= {"words": words, "cells": cells}
             labels.append(graph.kept["words"])
         return labels + [Encoded.read(values, owner, size, dtype) for values, owner in encoded]
 
@@ -455,7 +459,9 @@ class EmbeddingPropagation(FittedModule):
         labels = [
             each.for_training(columns) if isinstance(each, Words) else each for each in labels
         ]
-        margin = self.margin or defaults.margin(graph.frequency * self.is_word.to(graph.x.device))
+        margin = self.margin or defaults.margin(
+            graph.frequency * self.word_share.to(graph.x.device)
+        )
         types = [TypeSampler(each, margin) for each in self._reconstructions(graph, labels)]
         return Sampler(types, batch_size, num_neighbors, seeded_generator(self.seed))
 

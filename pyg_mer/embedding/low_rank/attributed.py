@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import column_sums, select_columns
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS, Centered
 from pyg_mer.embedding.low_rank.components import principal_components
@@ -18,7 +19,7 @@ from pyg_mer.embedding.low_rank.solver import PenalisedProblem, Solution
 from pyg_mer.embedding.low_rank.weighting import centered_units, weighted_units
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.embedding.state import part_of
-from pyg_mer.embedding.units import Census, ColumnUnits
+from pyg_mer.embedding.units import ColumnUnits
 from pyg_mer.sparse import Features
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.low_rank.centered import Centered
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import Census
 from pyg_mer.graph.smoothing import random_walk
 from pyg_mer.linalg.dense import inner_products
 from pyg_mer.linalg.subspace import Basis, principal_axes

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from pyg_mer.embedding.attributes import column_sums, select_columns
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.low_rank.centered import BLOCK_ROWS
 from pyg_mer.embedding.low_rank.row_space import gram, row_space
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import Census
 from pyg_mer.graph.smoothing import random_walk, sum_of_steps
 from pyg_mer.linalg.dense import full_product
 from pyg_mer.linalg.subspace import principal_axes

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_mer.checks import as_count, check_choice, check_positive
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read_input
 from pyg_mer.embedding.low_rank.attributed import (
     embed_attributes,
@@ -26,7 +27,7 @@ from pyg_mer.embedding.sides import fitted_first
 from pyg_mer.embedding.sources import read_source, single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
 from pyg_mer.embedding.tables import Schema
-from pyg_mer.embedding.units import ATTRIBUTES, Census, ColumnUnits
+from pyg_mer.embedding.units import ATTRIBUTES, ColumnUnits
 from pyg_mer.limits import MAX_STEPS, check_fits_memory
 from pyg_mer.progress import progress_bar
 from pyg_mer.sparse import SparseMatrix
@@ -60,9 +61,9 @@ class LowRankEmbedding(FittedModule):
         embedding_dim: The width of the output.
         attributes: How to read the columns of `x`. `"words"` scales each row to length 1,
             `"measured"` compresses each column's far values and standardises it, and `"raw"` does
-            neither. `"auto"` takes words if there are at least 32 columns and most entries are
-            zero, except for the columns that nearly every node has. It alone removes the unit of
-            each word, tames wild entries among them, and keeps each row's total.
+            neither. `"auto"` takes the sparse columns as words if there are dozens of them, but for
+            a few amounts among flags. It alone removes the unit of each word, tames wild entries
+            among them, and keeps each row's total.
         nonlinear: Whether to fill the columns beyond twice the rank of the attributes. Otherwise
             they are zero, as they always are for `"thesis"`.
         readout: `"weighted"` stretches by `Z`, and `"plain"` is the same without `Z`. `"thesis"`

@@ -14,7 +14,10 @@ from pyg_mer.sparse import Pattern, SparseMatrix
 
 # The matrices that have a row for each used column.
 PROJECTIONS = ("projection", "smoothed_projection", "profile_basis")
-BY_COLUMN = ("column_weight", "offset", "median", "inverse_scale", "limit")
+BY_COLUMN = (
+    "column_weight", "word_share", "word_unit", "measured_weight", "offset", "median",
+    "inverse_scale", "limit",
+)  # fmt: skip
 
 
 class Narrowing:

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import column_sums
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import MEASURED_SHARE, Census, ColumnUnits
+from pyg_mer.embedding.units import FULL_SHARE, ColumnUnits
 
 # The share of whole numbers from which words are taken to be counts.
 COUNTED_SHARE = 0.9
@@ -31,13 +32,13 @@ def weighted_units(
         # The root keeps a few large entries from deciding a row, and must not shrink the factor.
         factor = factor.square()
         units = units._replace(is_damped=~units.is_damped)
-    return units._replace(column_weight=units.column_weight * factor.where(units.is_word, 1))
+    return units._replace(column_weight=units.column_weight * factor)
 
 
 def centered_units(graphs: Passes[InputGraph], census: Census, units: ColumnUnits) -> ColumnUnits:
     """Centres full columns entry by entry: after a product, a large offset has cost its digits."""
     sums = graphs.sum(lambda graph: column_sums(graph.x, torch.nan_to_num), graphs.width)
-    is_full = census.frequency >= MEASURED_SHARE * census.known
+    is_full = census.frequency >= FULL_SHARE * census.known
     return units._replace(offset=sums / census.known.clamp(min=1) * is_full)
 
 
