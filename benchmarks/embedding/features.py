@@ -107,7 +107,8 @@ def main() -> None:
     page.begin(
         f"Test scores in percent, as means over {options.seeds} splits. The validation nodes of "
         "Cora, twitch-es and counties, and of the clean components, chose the rule for wild "
-        "values. The weights of gaps and categories were not tuned."
+        "values, and those of Cora and CiteSeer how `EmbeddingPropagation` trains on gaps. The "
+        "weights of gaps and categories were not tuned on these graphs."
     )
     for model in "LowRankEmbedding", "EmbeddingPropagation":
         harness.print_section(

@@ -18,9 +18,9 @@ def main() -> None:
         for m in (*COMPARED, "DGI")
     }
     page.begin(
-        "These graphs did not choose `LowRankEmbedding`'s defaults for attributes, but for one "
-        'comparison of `"auto"` with `"words"` on the validation nodes of BlogCatalog, DBLP and '
-        "Actor, and the weight of a row's total, which Cora, BlogCatalog and Actor chose. "
+        "These graphs did not choose `LowRankEmbedding`'s defaults for attributes, but for how "
+        '`"auto"` reads columns and totals, which was checked on validation nodes of all but '
+        "minesweeper. "
         "Each is embedded once. Neighbours are not alike in Actor and minesweeper, and "
         "minesweeper's majority class is 80%.",
         page.methods(options),

@@ -45,8 +45,14 @@ def as_dense(x: Features) -> Tensor:
     return x.to_dense()
 
 
-def as_sparse(x: Features) -> SparseMatrix:
-    return cast(SparseMatrix, sparsified(x, density=torch.inf))
+def as_sparse(x: Features, needed: Tensor | None = None) -> SparseMatrix:
+    """Of a dense matrix, only the columns that a mask says are `needed` get entries."""
+    if needed is None or isinstance(x, SparseMatrix) or needed.all():
+        return cast(SparseMatrix, sparsified(x, density=torch.inf))
+    columns = needed.nonzero()[:, 0]
+    part = as_sparse(x.index_select(1, columns))
+    by_row = Compressed(part.pattern.by_row.ptr, columns.int().index_select(0, part.pattern.col))
+    return SparseMatrix(Pattern((x.size(0), x.size(1)), by_row), part.values)
 
 
 def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor) -> Features:
@@ -114,12 +120,12 @@ def column_minima(x: SparseMatrix) -> Tensor:
     return least
 
 
-def with_full_columns(x: Features, chosen: Tensor, *, may_be_dense: bool) -> Features:
-    """The same matrix, with the zeros of the chosen columns stored too."""
+def with_full_columns(x: Features, chosen: Tensor) -> Features:
+    """The same matrix, with the zeros of the chosen columns stored too. It may become dense."""
     if isinstance(x, Tensor):
         return x
     columns = chosen.nonzero()[:, 0].int()
-    if may_be_dense and 2 * len(columns) > x.shape[1]:
+    if 2 * len(columns) > x.shape[1]:
         return as_dense(x)
     if int(chosen.index_select(0, x.pattern.col).count_nonzero()) == x.shape[0] * len(columns):
         return x

@@ -14,6 +14,8 @@ from pyg_mer.embedding.passes import Passes
 SPARSE = 0.25, 0.5
 # and is an amount, not a flag, by the share of its other values that exceed the least of them.
 VARIED = 0.5, 0.75
+# An amount stands out by its entries over those of all amounts together, less the 16 commonest.
+OUTSTANDING = 1 / 8, 1 / 2
 # Sparse columns make a bag of words if they are this many, and no fewer than the other columns.
 FULL_BAG = 32
 
@@ -57,31 +59,33 @@ def word_shares(graphs: Passes[InputGraph], census: Census) -> Tensor:
     such things as an age or a price.
     """
     sparse = _ramp(1 - census.density, *SPARSE) * census.is_number
-    others = float(census.is_number.count_nonzero() - sparse.sum())
-
-    def bag(columns: Tensor, size: float) -> Tensor:
-        return _ramp(columns.sum(), size / 2, size)
-
-    shares = sparse * bag(sparse, max(FULL_BAG, others))
+    is_used = census.is_number & (census.frequency > 0)
+    size = max(FULL_BAG, float((1 - sparse)[is_used].sum()))
+    shares = sparse * _ramp(sparse[is_used].sum(), size / 2, size)
     if not shares.any():
         return shares
-    amounts = sparse * _ramp(_above_least(graphs) / (census.frequency - 1).clamp(min=1), *VARIED)
-    return shares * (1 - amounts * (1 - bag(amounts, FULL_BAG)))
+    above = _above_least(graphs, sparse > 0)
+    varied = sparse * _ramp(above / (census.frequency - 1).clamp(min=1), *VARIED)
+    values = varied * census.frequency
+    rest = values.sum() - values.topk(FULL_BAG // 2).values.sum()
+    lead = values / rest.clamp(min=1)
+    shares *= 1 - varied * _ramp(lead, *OUTSTANDING)
+    return shares.clamp(max=shares[is_used].max())  # An empty column follows the others.
 
 
 def _ramp(value: Tensor, start: float, end: float) -> Tensor:
     return ((value - start) / (end - start)).clamp(0, 1)
 
 
-def _above_least(graphs: Passes[InputGraph]) -> Tensor:
+def _above_least(graphs: Passes[InputGraph], needed: Tensor) -> Tensor:
     """How many entries of each column exceed its least in size. Wild values are not the least."""
     least = torch.full((graphs.width,), torch.inf, dtype=torch.float64, device=graphs.device)
     for graph in graphs.items():
-        least = least.minimum(column_minima(graph.nonzeros))
+        least = least.minimum(column_minima(graph.nonzeros(needed)))
     least = graphs.over_ranks(least, "MIN")
 
     def count(graph: InputGraph) -> Tensor:
-        x = graph.nonzeros
+        x = graph.nonzeros(needed)
         return column_sums(x, lambda values, least: values.abs() > least, least.to(x.dtype))
 
     return graphs.sum(count, graphs.width)

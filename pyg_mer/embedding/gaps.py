@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_mer.embedding.attributes import column_sums, row_blocks
+from pyg_mer.embedding.attributes import column_sums, entries, row_blocks
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.graph.smoothing import random_walk
@@ -32,23 +32,30 @@ def distinct_gaps(graphs: Passes[InputGraph], counts: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     keys = torch.randint(MODULUS, counts.shape, generator=generator, device="cpu").to(counts)
 
-    def fingerprints(graph: InputGraph) -> Tensor:
-        """A node's hash depends only on which gaps it has, so the batching changes nothing."""
-        x = graph.as_sparse
-        gaps = x.with_values(x.values.isnan().double())
-        hashes = gaps.scaled(cols=keys).row_sums().remainder_(MODULUS).square_().remainder_(MODULUS)
-        return column_sums(gaps.scaled(rows=hashes))
+    columns, is_chosen = counts.nonzero()[:, 0], counts > 0
 
-    columns = counts.nonzero()[:, 0]
-    pairs = torch.stack([-counts, graphs.sum(fingerprints, len(counts))], 1)[columns]
+    def fingerprints(graph: InputGraph) -> Tensor:
+        """A node's hash depends only on which gaps it has, so the batching changes nothing.
+
+        The first ignores the order of the columns and ranks them. The second tells more apart.
+        """
+        x = graph.as_sparse(is_chosen)
+        gaps, sums = x.with_values(x.values.isnan().double()), []
+        for each in counts.remainder(MODULUS), keys * is_chosen:
+            hashes = gaps.scaled(cols=each).row_sums().remainder_(MODULUS)
+            sums.append(column_sums(gaps.scaled(rows=hashes.square_().remainder_(MODULUS))))
+        return torch.stack(sums)
+
+    pairs = torch.stack([-counts, *graphs.sum(fingerprints, 2, len(counts))], 1)[columns]
     distinct, group = pairs.unique(dim=0, return_inverse=True)
     first = columns.new_zeros(len(distinct))
     return first.scatter_reduce_(0, group, columns, "amin", include_self=False)
 
 
 def fill_gaps(x: Features, is_gap: Tensor, adjacency: SparseMatrix) -> None:
-    """Overwrites the marked entries, which are 0, with their neighbours' mean, for some rounds."""
+    """Overwrites the marked entries with their neighbours' mean, for some rounds, starting at 0."""
     walk, step = random_walk(adjacency), max(FILLED_ENTRIES // x.shape[0], FEWEST_COLUMNS)
+    entries(x).masked_fill_(is_gap, 0)
     if isinstance(x, Tensor):
         for columns in is_gap.any(0).nonzero()[:, 0].split(step):
             x[:, columns] = _spread(walk, x[:, columns], is_gap[:, columns])

@@ -59,6 +59,7 @@ class InputGraph:
         self.schema: Schema | None = None
         self.sides: tuple[int, int] | None = None
         self.kept: dict[str, Any] = {}  # what a fit has computed and the embedding needs again
+        self._sparse: tuple[Tensor, SparseMatrix] | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -102,14 +103,15 @@ class InputGraph:
     def has_gaps(self) -> bool:
         return entries(self.x).numel() > 0 and bool(entries(self.x).max().isnan())
 
-    @cached_property
-    def as_sparse(self) -> SparseMatrix:
-        return as_sparse(self.x)
+    def as_sparse(self, needed: Tensor) -> SparseMatrix:
+        """The attributes, with the entries of at least the columns of this mask."""
+        if self._sparse is None or (needed & ~self._sparse[0]).any():
+            self._sparse = needed, as_sparse(self.x, needed)
+        return self._sparse[1]
 
-    @property
-    def nonzeros(self) -> SparseMatrix:
-        """The attributes with 0 in their gaps."""
-        x = self.as_sparse
+    def nonzeros(self, needed: Tensor) -> SparseMatrix:
+        """The same, with 0 in the gaps."""
+        x = self.as_sparse(needed)
         return x.with_values(x.values.nan_to_num()) if self.has_gaps else x
 
     @cached_property

@@ -30,15 +30,16 @@ def stated_sides(
     is_index, size = isinstance(edge_index, EdgeIndex), rows or num_nodes or 0
     if is_index and (fitted is False or size > max(sides)):
         return None
-    if size != max(sides) or not may_be_one_set(inputs.unpack(edge_index, None)[0], sides):
+    most, is_sorted = max(sides), isinstance(edge_index, EdgeIndex) and edge_index.is_sorted
+    if not ((size == most or (size == 0 and is_sorted)) and may_be_one_set(edge_index, sides)):
         return sides
-    if is_index and size == num_nodes:
+    if is_index and num_nodes == most:
         return None
-    if rows is not None:
+    if is_index or rows is not None:
         raise ValueError(
-            f"'edge_index' has {sources} sources and {targets} targets, and 'x' has {rows} rows, "
-            "which fits both one set of nodes and two. For one, give it the shape "
-            f"({rows}, {rows}). For two, set num_nodes={sum(sides)}."
+            f"'edge_index' has {sources} sources and {targets} targets, sizes that may have been "
+            f"inferred from one set of nodes. For one set, give it the shape ({most}, {most}). For "
+            f"two, set num_nodes={sum(sides)}."
         )
     return sides
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_mer.embedding.attributes import LARGEST_SINGLE_FACTOR, column_sums, in_dtype, wide_enough
 from pyg_mer.embedding.graph import InputGraph
+from pyg_mer.embedding.measurements import compressed
 from pyg_mer.embedding.passes import Passes
 from pyg_mer.linalg.cg import Search
 from pyg_mer.sparse import SparseMatrix, inverse_power
@@ -23,6 +24,9 @@ WILD, STEEPNESS = 3.0, 6
 ROW_ROUNDS = 2
 # The units are fitted again, at most this often, while trust moves for this share of the entries.
 REFITS, NEGLIGIBLE_SHARE = 3, 1e-3
+# The length of a text says little. The part of a total that its number of words does not explain,
+# as when one node spends more on each purchase, counts this many times more.
+SURPLUS_WEIGHT = 3.0
 
 
 class Logarithms:
@@ -85,10 +89,21 @@ class Logarithms:
             return values.to(self.sizes.dtype)
         return self.deviations.relu().mul_(self.trust.values - 1).exp_().mul_(values)
 
-    def log_totals(self) -> Tensor:
-        """Of each row, or NaN for one without words."""
-        totals = self.sizes.with_values(self.tamed(self.sizes.values)).row_sums()
-        return totals.log().masked_fill_(totals == 0, torch.nan)
+    def row_sizes(self) -> Tensor:
+        """The logarithms of each row's total, number of words and mean entry, or NaN without words.
+
+        The last is bounded, since a row of only wild entries cannot be tamed.
+        """
+        total = self.sizes.with_values(self.tamed(self.sizes.values)).row_sums().log_()
+        count = total if self.is_binary else self.present.row_sums().log_()
+        sizes = torch.stack([total, count, (total - count).clamp_(-WILD, WILD)])
+        return sizes.masked_fill_(total.isneginf(), torch.nan)
+
+    def total_column(self, trend: Tensor) -> Tensor:
+        """A logarithm has no unit, so totals that hardly vary are not scaled up."""
+        total, count, mean = self.row_sizes() - trend[:3, None]
+        surplus = compressed(mean - trend[3] * count)
+        return compressed(total).add_(surplus, alpha=SURPLUS_WEIGHT).nan_to_num_()
 
     @cached_property
     def by_word(self) -> SparseMatrix:
@@ -106,7 +121,7 @@ class Logarithms:
 class WordUnits(NamedTuple):
     weight: Tensor  # one over each word's typical entry, or 0 where no unit can be known
     spread: Tensor  # the standard deviation of the logarithms of each word's entries
-    log_total: Tensor  # of the mean row that has words
+    trend: Tensor  # the means of `row_sizes`, and the slope of the last of them over the second
 
     @classmethod
     def measure(cls, graphs: Passes[InputGraph], frequency: Tensor) -> Self:
@@ -114,26 +129,34 @@ class WordUnits(NamedTuple):
         weight, trusted, width = (frequency > 0).double(), frequency, len(frequency)
 
         def logarithms(weight: Tensor, robust: bool) -> Passes[Logarithms]:
-            return graphs.map(lambda graph: Logarithms(graph.nonzeros, weight, robust=robust))
+            return graphs.map(
+                lambda graph: Logarithms(graph.nonzeros(frequency > 0), weight, robust=robust)
+            )
 
         def summary(part: Logarithms) -> Tensor:
-            totals = part.log_totals().double()
+            total, count, mean = part.row_sizes().double()
             lost = torch.zeros_like(frequency)
             if not part.is_tame:
                 lost = column_sums(part.trust.with_values(part.present.values - part.trust.values))
             counts = lost, part.summed(lambda each: each.deviations.square())
-            return torch.cat([*counts, torch.stack([totals.nansum(), (~totals.isnan()).sum()])])
+            moments = torch.stack(
+                [~count.isnan(), total, count, mean, mean * count, count.square()]
+            )
+            return torch.cat([*counts, moments.nansum(1)])
 
         parts = logarithms(weight, robust=False)
         for _ in range(1 + REFITS):
             weight = weight * torch.exp(-_levels(parts, trusted))
             before, parts = trusted, logarithms(weight, robust=True)
-            sums = parts.sum(summary, 2 * width + 2).split([width, width, 1, 1])
-            lost, squares, log_totals, rows = sums
+            lost, squares, moments = parts.sum(summary, 2 * width + 6).split([width, width, 6])
             trusted = frequency - lost
             if (trusted - before).abs().sum() <= NEGLIGIBLE_SHARE * frequency.sum():
                 break
-        return cls(weight, (squares * inverse_power(trusted)).sqrt(), log_totals / rows)
+        total, count, mean, product, square = moments[1:] / moments[0]
+        # Rows of one length have no slope, and rounding must not give them one.
+        slope = (product - mean * count) / (square - count.square()).clamp(min=1e-4)
+        spread = (squares * inverse_power(trusted)).sqrt()
+        return cls(weight, spread, torch.stack([total, count, mean, slope]))
 
 
 def _levels(parts: Passes[Logarithms], trusted: Tensor) -> Tensor:

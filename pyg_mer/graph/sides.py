@@ -3,22 +3,24 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
-from pyg_mer.inputs import Edges
+from pyg_mer.inputs import Adjacency, Edges
 from pyg_mer.sparse import SparseMatrix
 
 
-def may_be_one_set(index: Tensor, sizes: tuple[int, int]) -> bool:
+def may_be_one_set(graph: Adjacency, sizes: tuple[int, int]) -> bool:
     """Whether these may be sizes that PyG or SciPy inferred from the largest ids of one set.
 
-    Its sizes are then nearly equal, unless no id is both a source and a target.
+    PyG does that to a sorted `EdgeIndex`. Otherwise the sizes of one set are nearly equal, unless
+    no id is both a source and a target.
     """
+    index = inputs.unpack(graph, None)[0]
     if index.numel() == 0 or (index.amax(1) + 1).tolist() != list(sizes):
         return False
-    return max(sizes) < 2 * min(sizes) or int(index.amin(1).max()) >= min(sizes)
+    is_sorted = isinstance(graph, EdgeIndex) and graph.is_sorted
+    return is_sorted or max(sizes) < 2 * min(sizes) or int(index.amin(1).max()) >= min(sizes)
 
 
 def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
@@ -35,7 +37,7 @@ def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
         )
     index, weight = inputs.unpack(graph, weight)
     inputs.check_node_ids(index, sizes)
-    if rows == max(sizes) and may_be_one_set(index, sizes):
+    if rows == max(sizes) and may_be_one_set(graph, sizes):
         raise ValueError(
             f"'edge_index' joins {sizes[0]} nodes to {sizes[1]}, and 'y' has {rows} rows, which "
             f"fits both one set of nodes and two. For one, give it the shape ({rows}, {rows}). For "

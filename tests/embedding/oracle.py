@@ -48,9 +48,14 @@ def automatic_words(x):
 def total_of_words(x):
     """As a column, in the standard deviations of a measurement. It is 0 without words."""
     x = x.cpu().double()
-    totals = (x.abs() / _levels(x)[0].exp()).sum(1, keepdim=True)
+    x = x.abs() / _levels(x)[0].exp()
+    totals = x.sum(1, keepdim=True) / x[x > 0].log().mean().exp()
     logs = totals.log().where(totals > 0, torch.nan)
-    return (logs - logs.nanmean()).asinh().nan_to_num() / 2
+    counts = (x != 0).sum(1, keepdim=True).double().log().where(totals > 0, torch.nan)
+    means = (logs - counts).clamp(-3, 3)
+    logs, counts, means = (each - each.nanmean() for each in (logs, counts, means))
+    surplus = means - counts * (means * counts).nansum() / counts.square().nansum()
+    return (logs.asinh() + 3 * surplus.asinh()).nan_to_num() / 2
 
 
 def standardised(x, fitted=slice(None)):

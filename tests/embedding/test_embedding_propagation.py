@@ -143,7 +143,7 @@ def test_by_default_an_unseen_node_counts_its_own_words():
 )
 def test_the_default_margin_narrows_as_words_get_common(uses, margin, expected):
     x, edge_index = torch.zeros(4000, 40), random_graph("directed")[0]
-    x[:uses, :30] = 1
+    x[:uses, :32] = 1
     x[:, -1] = torch.randn(4000)  # A measurement is no word.
     (batch,) = EmbeddingPropagation(4000, 40, 2, margin=margin).loader(x, edge_index)
     assert [triplets.margin for triplets in batch] == [expected] * 2

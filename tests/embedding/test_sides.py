@@ -92,12 +92,14 @@ def test_features_of_the_larger_side_do_not_make_one_set(form):
     assert_close(low_rank(x[:40], FORMS[form]()), low_rank(x, JOINED), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("index", [[[0, 1, 2], [1, 2, 3]], [[0, 0, 0], [1, 2, 3]]])
-def test_sizes_that_fit_one_set_and_two_are_refused(index):
+@pytest.mark.parametrize("sources", [[0, 1, 2], [0, 0, 0], [0, 0, 1]])
+def test_sizes_that_fit_one_set_and_two_are_refused(sources):
+    index = [sources, [1, 2, 3]]
     x, graph = torch.randn(4, 3), EdgeIndex(index).sort_by("col")[0].fill_cache_()
     total = sum(graph.sparse_size())
-    with pytest.raises(ValueError, match=rf"shape \(4, 4\). For two, set num_nodes={total}"):
-        low_rank(x, graph)
+    for given in x, None:
+        with pytest.raises(ValueError, match=rf"shape \(4, 4\). For two, set num_nodes={total}"):
+            low_rank(given, graph)
     with pytest.raises(ValueError, match="both one set of nodes and two"):
         ImbalancedLabelPropagation()(torch.tensor([0, -1, -1, 1]), graph)
     assert len(LowRankEmbedding(8).fit_transform(x, graph, num_nodes=total)) == total

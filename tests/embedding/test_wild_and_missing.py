@@ -81,11 +81,7 @@ def test_a_heavy_tail_does_not_hide_the_smaller_values(read):
 def test_the_total_of_sparse_amounts_counts_at_any_width(columns):
     linear_model = pytest.importorskip("sklearn.linear_model")
     y = torch.arange(1500) % 2
-    x = (
-        (torch.rand(1500, columns) < 0.2)
-        * (torch.rand(1500, columns) + 0.5)
-        * (1 + 19 * y[:, None])
-    )
+    x = (torch.rand(1500, columns) < 0.2) * (torch.rand(1500, columns) + 0.5) * (1 + 2 * y[:, None])
     z = LowRankEmbedding(128).fit_transform(x, torch.randint(1500, (2, 6000)))
     z, y = z.numpy(), y.numpy()
     assert linear_model.LogisticRegression().fit(z[:800], y[:800]).score(z[800:], y[800:]) > 0.9
@@ -215,10 +211,11 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
 
 
 @readers
-@pytest.mark.parametrize("width", [5, 40])
-def test_the_largest_float_as_a_placeholder(read, width):
+@pytest.mark.parametrize("measured", [0, 1])
+@pytest.mark.parametrize("width", [5, 24, 40])
+def test_the_largest_float_as_a_placeholder(read, width, measured):
     data = planted_graph()
-    x = data.x[:, :width] / 100
+    x = torch.cat([data.x[:, :width] / 100, torch.randn(150, measured)], 1)
     x[3, 2], x[9] = torch.finfo().max, torch.finfo().min
     assert read(x, data.edge_index).isfinite().all()
 
@@ -252,27 +249,24 @@ def test_scattered_gaps_among_words_weigh_as_much_as_one_word():
     assert_close(flags.square().sum(1).mean(), 1 / words_a_node)
 
 
-def test_embedding_propagation_trains_on_known_cells_and_embeds_filled_ones():
+@pytest.mark.parametrize("sparse", [False, True])
+def test_embedding_propagation_trains_on_gaps_filled_by_the_square_of_their_share(sparse):
     data = planted_graph()
-    x = data.x.masked_fill(torch.rand(150, 40) < 0.3, torch.nan).index_fill(
-        0, torch.tensor(7), torch.nan
-    )
-    model = EmbeddingPropagation(150, 40, 16, seed=0)
-    (batch,) = model.loader(x, data.edge_index)
-    words, is_gap = batch[1].labels.shares.to_dense()[:, :40], x.isnan()
-    assert words[7].any()
-    assert not words[is_gap.index_fill(0, torch.tensor(7), False)].any()
-    z = model.fit_transform(x, data.edge_index, epochs=2)
-    assert_close(z, model(x, data.edge_index))
-    # An unseen node is embedded from its neighbour, whose gap its own word has filled.
-    row = torch.zeros(2, 40)
-    row[0, 0], row[:, 1], row[1, 0] = torch.nan, 1, 1
-    edges = torch.cat([data.edge_index, torch.tensor([[150], [151]])], 1)
+    x, is_gap = torch.randn(150, 5).double(), torch.rand(150, 5) < torch.rand(150, 1)
+    is_gap[:, 4] = False  # A column that is always known does not count.
+    x[is_gap] = torch.nan
+    model = EmbeddingPropagation(150, 5, 16, seed=0).double()
+    (batch,) = model.loader(x.to_sparse() if sparse else x, data.edge_index)
+    filled = oracle.filled(oracle.standardised(x), oracle.undirected(data.edge_index, None, 150))
+    kept = (is_gap.sum(1, keepdim=True) / 4).square().where(is_gap, 1)
+    assert_close(batch[1].labels.shares.to_dense()[:, :5], filled * kept / 5)
     model.readout = "own"
-    filled, empty = (
-        model(torch.cat([x, each]), edges)[151, 8:] for each in (row, row.nan_to_num())
-    )
-    model.words.weight.detach()[0] += 1
-    moved = model(torch.cat([x, row]), edges)[151, 8:]
-    assert (moved - filled).min() > 0.1
-    assert_close(model(torch.cat([x, row.nan_to_num()]), edges)[151, 8:], empty)
+    z = model.fit_transform(x, data.edge_index, epochs=2)
+    assert_close(z[:, 8:], torch.cat([filled, is_gap[:, :4] / 2], 1) / 5 @ model.words.weight)
+
+
+def test_the_order_of_words_with_scattered_gaps_changes_nothing():
+    data = planted_graph(num_words=100)
+    x = data.x.double().masked_fill(torch.rand(150, 100) < 0.05, torch.nan)
+    first, second = (own_features(each, data.edge_index) for each in (x, x.flip(1)))
+    oracle.assert_same_geometry(first, second, atol=1e-5, rtol=0)

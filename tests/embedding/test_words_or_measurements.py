@@ -8,8 +8,10 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from pyg_mer import EmbeddingPropagation, LowRankEmbedding
+from pyg_mer.embedding import attributes
 from tests.embedding import oracle
 from tests.embedding.planted import planted_graph
+from tests.embedding.test_wild_and_missing import own_features
 
 EDGES = planted_graph().edge_index
 
@@ -50,7 +52,7 @@ def test_a_word_becomes_a_measurement_as_it_becomes_common(density, share):
     assert found.tolist() == pytest.approx([share] + [1] * 40)
 
 
-@pytest.mark.parametrize(("amounts", "share"), [(16, 0), (24, 0.5), (32, 1)])
+@pytest.mark.parametrize(("amounts", "share"), [(18, 0), (20, 2 / 3), (24, 1)])
 def test_amounts_beside_flags_become_words_as_they_become_many(amounts, share):
     found = word_share(torch.cat([flags(amounts) * torch.rand(150, amounts), flags(40)], 1))
     assert found.tolist() == pytest.approx([share] * amounts + [1] * 40)
@@ -60,6 +62,43 @@ def test_amounts_beside_flags_become_words_as_they_become_many(amounts, share):
 def test_flags_become_measurements_among_more_dense_columns(dense, share):
     found = word_share(torch.cat([torch.rand(150, dense), flags(40)], 1))
     assert found.tolist() == pytest.approx([0] * dense + [share] * 40)
+
+
+@pytest.mark.parametrize("empty", [0, torch.nan])
+def test_empty_columns_do_not_make_a_bag(empty):
+    assert not word_share(torch.cat([flags(12), torch.full((150, 30), empty)], 1)).any()
+
+
+def zipf_flags(nodes):
+    return (torch.rand(nodes, 800) < 2 / torch.arange(5, 805)).float()
+
+
+def test_wild_cells_among_rare_words_leave_an_amount_measured():
+    x = zipf_flags(2000).masked_fill(torch.rand(2000, 800) < 1e-3, -9999)
+    x[:, 0] = (torch.rand(2000) < 0.3) * (20 + 50 * torch.rand(2000))
+    assert LowRankEmbedding(4).fit(x, EDGES).word_share[0] == 0
+
+
+def test_the_commonest_words_of_normalised_rows_stay_words():
+    x = torch.nn.functional.normalize(zipf_flags(2000), p=1)
+    assert LowRankEmbedding(4).fit(x, EDGES).word_share.min() == 1
+
+
+def test_common_words_that_are_measured_do_not_drown_the_rest():
+    words, counts = zipf_flags(2000), torch.randint(1, 6, (2000, 8)) * (torch.rand(2000, 8) < 0.6)
+    found = own_features(torch.cat([counts, words], 1), EDGES).var(0)
+    assert found[:8].sum() < 0.4 * found[8:].sum()
+
+
+def test_dense_input_with_some_flags_stays_dense(monkeypatch):
+    x = torch.cat([flags(40), torch.randn(150, 50).relu() + flags(50, 0.98)], 1)
+    expected = LowRankEmbedding(8).fit_transform(x.to_sparse(), EDGES)
+    sizes, sparsified = [], attributes.sparsified
+    monkeypatch.setattr(
+        attributes, "sparsified", lambda x, **k: sizes.append(x.shape[1]) or sparsified(x, **k)
+    )
+    assert_close(LowRankEmbedding(8).fit_transform(x, EDGES), expected)
+    assert sizes == [40]
 
 
 def test_wild_values_do_not_turn_a_flag_into_an_amount():
@@ -72,7 +111,7 @@ def test_wild_values_do_not_turn_a_flag_into_an_amount():
 def test_a_half_word_equals_the_dense_formula(sparse, device, kernel):
     x = flags(24, 0.2)
     peers = (x.sum() / 150 * 24) ** 0.5
-    measured = 0.8**0.25 * oracle.standardised(x)
+    measured = (0.8**0.5 + (1 - 0.8**0.5) * 0.2**12) ** 0.5 * oracle.standardised(x)
     columns = (
         oracle.automatic_words(x) + measured / peers**0.5,
         oracle.total_of_words(x) / peers**0.5,

@@ -42,9 +42,9 @@ class Words(NamedTuple):
 
     @classmethod
     def read(
-        cls, graph: InputGraph, units: ColumnUnits, sets: bool, cells: bool, dtype: torch.dtype
+        cls, graph: InputGraph, units: ColumnUnits, sets: bool, sparingly: bool, dtype: torch.dtype
     ) -> "Words":
-        shares, counts = units.apply(graph, order=1, sets=sets, cells=cells)
+        shares, counts = units.apply(graph, order=1, sets=sets, sparingly=sparingly)
         if len(units.word_share):
             # All measurements together are one label.
             counts = counts * units.word_share.max() + (1 - units.word_share.min())

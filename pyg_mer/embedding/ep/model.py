@@ -29,6 +29,7 @@ from pyg_mer.embedding.graph import Attributes, InputGraph, Matrix, Vector, read
 from pyg_mer.embedding.seeds import read_seed, seeded_generator
 from pyg_mer.embedding.sources import single
 from pyg_mer.embedding.state import RECORD, FittedModule, part_of
+from pyg_mer.embedding.unit_fit import fit_units
 from pyg_mer.embedding.units import ATTRIBUTES, ColumnUnits
 from pyg_mer.limits import MAX_INDEX, check_fits_memory
 from pyg_mer.progress import progress_bar
@@ -233,7 +234,7 @@ class EmbeddingPropagation(FittedModule):
         out: Vector | None = None,
         **options: Any,
     ) -> Tensor:
-        """Trains the model and embeds the same nodes, reading and preparing the graph only once.
+        """Trains the model and embeds the same nodes, reading the input only once.
 
         It takes the arguments of `fit`, and `out` as in the call, whose result this returns.
         """
@@ -396,12 +397,13 @@ class EmbeddingPropagation(FittedModule):
         seen = torch.arange(size, device=device) < self.num_nodes
         labels: list[LabelType] = [Identities(None, seen.to(dtype))]
         if self.in_channels:
-            # A cell that was filled from the neighbours would be too easy to reconstruct from them.
-            cells = not (to_train and graph.has_gaps)
-            if graph.kept.get("cells") != cells:
+            # A cell that is filled from the neighbours is too easy to reconstruct from them.
+            sparingly = to_train and graph.has_gaps
+            if graph.kept.get("sparingly") != sparingly:
                 graph.kept.clear()
-                words = Words.read(graph, self._units(device), not self.word_counts, cells, dtype)
-                graph.kept |= {"words": words, "cells": cells}
+                sets = not self.word_counts
+                words = Words.read(graph, self._units(device), sets, sparingly, dtype)
+                graph.kept |= {"words": words, "sparingly": sparingly}
             labels.append(graph.kept["words"])
         return labels + [Encoded.read(values, owner, size, dtype) for values, owner in encoded]
 
@@ -412,7 +414,7 @@ class EmbeddingPropagation(FittedModule):
         """Takes the units, and gives the word table a row for each column that they yield."""
         graphs = single(graph)
         census = Census.take(graphs)
-        units = ColumnUnits.measure(graphs, census, self.attributes, order=1)[0]
+        units = fit_units(graphs, census, self.attributes, order=1)[0]
         found = {"fitted": self.fitted, "edge_unit": census.edge_unit, **units._asdict()}
         if graphs.schema is not None:
             found["table"] = graphs.schema.as_tensor()

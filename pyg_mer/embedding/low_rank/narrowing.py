@@ -46,7 +46,7 @@ class Narrowing:
         narrow = {name: pad(whole[name][columns], (0, 1)) for name in BY_COLUMN}
         mean = torch.zeros_like(rows, dtype=torch.float64)
         narrow |= {
-            "is_word": torch.cat([is_word, is_word.any()[None] | (len(whole["log_total"]) > 0)]),
+            "is_word": torch.cat([is_word, is_word.any()[None] | (len(whole["total_trend"]) > 0)]),
             "is_used": pad(is_used, (0, 1 + len(self.added)), value=True),
             "mean": pad(pad(mean, (0, 1), value=1), (0, len(self.added))),
             "flagged": torch.searchsorted(columns, whole["flagged"]),

@@ -7,7 +7,8 @@ from pyg_mer.embedding.attributes import column_sums
 from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import FULL_SHARE, ColumnUnits
+from pyg_mer.embedding.unit_fit import FULL_SHARE, fit_units
+from pyg_mer.embedding.units import ColumnUnits
 
 # The share of whole numbers from which words are taken to be counts.
 COUNTED_SHARE = 0.9
@@ -19,7 +20,7 @@ def weighted_units(
     graphs: Passes[InputGraph], census: Census, attributes: str, idf: bool | None
 ) -> ColumnUnits:
     """The units of the columns, with more weight on the words that tell more."""
-    units, words = ColumnUnits.measure(graphs, census, attributes, order=2)
+    units, words = fit_units(graphs, census, attributes, order=2)
     if idf is None:
         # "auto" removes each word's unit, and with it any such weight that it came with.
         idf = attributes == "auto" or (attributes == "words" and _are_counts(graphs, census))
@@ -46,7 +47,7 @@ def _are_counts(graphs: Passes[InputGraph], census: Census) -> bool:
     """Counts are whole multiples of the least in their row, even after `NormalizeFeatures`."""
 
     def whole_multiples(graph: InputGraph) -> Tensor:
-        x = graph.nonzeros
+        x = graph.nonzeros(census.is_number)
         sizes = x.values.abs()
         sizes.masked_fill_(sizes == 0, torch.inf)
         least = torch.segment_reduce(sizes, "min", offsets=x.pattern.by_row.ptr, unsafe=True)
