@@ -97,7 +97,7 @@ def _symmetrised_compiled(
         return rows, values.to(dtype)
     row, col = edge_index.int()
     # The result is symmetric, so edges that come sorted by either end need no sorting.
-    if not is_sorted(row, col, False):
+    if not is_sorted(row, col):
         row, col = col, row
     rows = sort_entries(row, col, (size, size))
     if weight is not None and rows.order is not None:

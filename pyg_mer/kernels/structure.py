@@ -70,27 +70,25 @@ def merge_repeats(
 
 
 @Primitive
-def is_sorted(major: Tensor, minor: Tensor, skip_diagonal: bool) -> bool:
+def is_sorted(major: Tensor, minor: Tensor) -> bool:
     """Whether pairs ascend by `major` and then by `minor`."""
-    keys = pair_keys(major, minor)
-    return bool(((keys[major != minor] if skip_diagonal else keys).diff() >= 0).all())
+    return bool((pair_keys(major, minor).diff() >= 0).all())
 
 
 @Kernel
-def _descends(job: Job, major: Pointer, minor: Pointer, entries: int, skip_diagonal: int) -> int:
+def _descends(job: Job, major: Pointer, minor: Pointer, entries: int) -> int:
     last = 0
     for entry in range(entries):
-        if not skip_diagonal or major[entry] != minor[entry]:
-            key = (int64(major[entry]) << 31) + minor[entry]
-            if key < last:
-                return 1
-            last = key
+        key = (int64(major[entry]) << 31) + minor[entry]
+        if key < last:
+            return 1
+        last = key
     return 0
 
 
 @is_sorted.numba
-def _is_sorted_compiled(major: Tensor, minor: Tensor, skip_diagonal: bool) -> bool:
-    return not _descends(1, major, minor, major.numel(), int(skip_diagonal))
+def _is_sorted_compiled(major: Tensor, minor: Tensor) -> bool:
+    return not _descends(1, major, minor, major.numel())
 
 
 @Primitive
@@ -171,7 +169,7 @@ def _grouped(key: Tensor, size: int, other: Tensor | Compressed) -> Compressed:
 @sort_entries.numba
 def _sort_entries_compiled(row: Tensor, col: Tensor, shape: tuple[int, int]) -> Compressed:
     row, col = row.int(), col.int()
-    if _is_sorted_compiled(row, col, False):
+    if _is_sorted_compiled(row, col):
         return _grouped(row, shape[0], col)._replace(order=None)
     cols = _grouped(col, shape[1], row)
     return _grouped(cols.other, shape[0], cols)

@@ -1,6 +1,5 @@
 """The one way from a graph to its weight matrices: sort it, weigh it, and remember both."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -118,9 +117,8 @@ def _given(
     dtype = weight_dtype(dtype, edge_serw)
     if looped and is_compiling() and values is None and cache is not None:
         ptr = stale.with_checked_edges(
-            inputs.plain_index(edge_index), pattern.by_row.ptr, edge_serw.detach(), walks.variant,
-            walks.flow, cache.handle,
-        )  # fmt: skip
+            inputs.plain_index(edge_index), pattern.by_row.ptr, edge_serw.detach(), walks.flow
+        )
         pattern = Pattern(
             pattern.shape, Compressed(ptr, pattern.col, pattern.by_row.order), pattern.by_col
         )
@@ -135,8 +133,7 @@ def _given(
         if looped:
             index = inputs.unpack(edge_index, None)[0]
             stale.check_loops(index, pattern.by_row.ptr)
-            passed: Counter[str] = Counter() if cache is None else cache.passed
-            stale.check_order(index, first, nodes.shape[0], walks.variant, walks.flow, passed)
+            stale.check_marks(index, first, nodes.shape[0], walks.flow)
         return matrix
 
     return graph.derive(("given", dtype, heads, looped), sort, edge_serw), graph.num_given_edges

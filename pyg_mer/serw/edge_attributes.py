@@ -38,7 +38,7 @@ def store_sorted(
     They are sorted as `coalesce` sorts them, since it moves no attribute but `edge_attr` along.
     """
     loops, changed = looped.size(1) - store.edge_index.size(1), {name: edge_serw}
-    in_order = is_sorted(looped[0], looped[1], False)
+    in_order = is_sorted(looped[0], looped[1])
     if in_order and not loops:
         store[name] = edge_serw
         return

@@ -21,6 +21,7 @@ from pyg_mer.nn.graph import find_graph
 from pyg_mer.serw.arguments import read_node_sets, weight_dtype
 from pyg_mer.serw.builder import build_weights, check_walks_fit
 from pyg_mer.serw.options import Walks, check_walk, read_lengths
+from pyg_mer.serw.stale import mark_edges_
 from pyg_mer.serw.walks import WalkGraph, adjacency_matrix
 
 
@@ -84,7 +85,10 @@ def serw_norm(
     if len(weights.values) > edges:
         looped = with_loops(edge_index, nodes.shape, Loops.APPEND)[0]
         edge_index = torch.cat([edge_index, looped[edges:].expand(2, -1)], dim=1)
-    return edge_index, weights.pattern.unsort(weights.values)
+    edge_serw = weights.pattern.unsort(weights.values)
+    if not nodes.bipartite:
+        mark_edges_(edge_index, edge_serw, flow)
+    return edge_index, edge_serw
 
 
 @torch.no_grad()

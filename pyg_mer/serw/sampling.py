@@ -8,7 +8,7 @@ from torch_geometric.typing import WITH_PYG_LIB
 from torch_geometric.utils import index_sort
 
 from pyg_mer.serw.edge_attributes import edge_attributes
-from pyg_mer.serw.stale import check_sampled_graph
+from pyg_mer.serw.stale import check_sampled_graph, mark_edges_
 from pyg_mer.sparse import inverse_power
 
 
@@ -89,6 +89,7 @@ class SamplingCorrection(BaseTransform):
             degree = (self.degree[nodes] - self.num_loops[nodes]).to(weights)
             scale = (degree * inverse_power(kept))[target].where(between, 1)
             batch[self.attr_name] = weights * scale[:, None]
+        mark_edges_(batch.edge_index, batch[self.attr_name], "source_to_target")
         return batch
 
     def _check_links(self, batch: Data, nodes: Tensor) -> None:

@@ -1,24 +1,37 @@
-"""Refuses precomputed weights whose graph was changed afterwards, where that can be told."""
+"""Refuses precomputed weights whose graph was changed afterwards.
 
-import functools
-from collections import Counter
+PyG's functions move edges without `edge_serw`, and the values alone cannot show that: the weights
+of one weighted graph may be another's in any order. So the last four bits of each first-head weight
+hold a mark of its edge: that it is a loop, or else a checksum of the difference of its node ids.
+That changes a float32 weight by under two millionths of itself, and survives batching and saving.
+"""
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_mer.inputs import check_node_ids, plain_index
-from pyg_mer.kernels import precision, use_kernel
-from pyg_mer.kernels.primitive import choice
-from pyg_mer.kernels.structure import is_sorted, pair_keys
+from pyg_mer.inputs import plain_index
+from pyg_mer.kernels.structure import pair_keys
 from pyg_mer.nn.edges import Loops, with_loops
-from pyg_mer.serw.normalised_walks import mirrored
-from pyg_mer.serw.walks import VARIANTS, WalkGraph, adjacency_matrix
-from pyg_mer.sparse import Pattern, SparseMatrix
-from pyg_mer.sparse.cache import LayerCache
 
-_SUSPECT_GRAPHS = 8
-_close = functools.partial(torch.allclose, rtol=1e-5, atol=0)
+# A mark is within REACH of LOOP, and an edge and its reverse lie on opposite sides of it.
+_LOOP, _REACH, _BITS = 8, 3, 15
+# With fewer edges between different nodes, a caller's own weights could look marked by chance.
+_FEWEST_EDGES = 16
+_AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
+
+
+def _marks(edge_index: Tensor, flow: str) -> Tensor:
+    sender, receiver = edge_index if flow == "source_to_target" else edge_index.flip(0)
+    step = receiver - sender
+    return step.fmod(_REACH).add_(step.sign()).add_(_LOOP)
+
+
+def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
+    """Writes each edge's mark into its weight. Zeros and weights that need a gradient get none."""
+    if edge_serw.dtype in _AS_INTEGERS and not edge_serw.requires_grad:
+        bits = edge_serw[:, 0].view(_AS_INTEGERS[edge_serw.dtype])
+        bits.copy_((bits & ~_BITS | _marks(edge_index, flow)) * (bits != 0))
 
 
 def check_loops(edge_index: Tensor, row_ptr: Tensor) -> None:
@@ -36,13 +49,10 @@ def check_loops(edge_index: Tensor, row_ptr: Tensor) -> None:
 
 
 @torch.library.custom_op("pyg_mer::check_edges", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
-def with_checked_edges(
-    edge_index: Tensor, row_ptr: Tensor, edge_serw: Tensor, variant: str, flow: str, cache: Tensor
-) -> Tensor:
+def with_checked_edges(edge_index: Tensor, row_ptr: Tensor, edge_serw: Tensor, flow: str) -> Tensor:
     """Both checks for a compiler, which would drop an operator whose result goes unused."""
     check_loops(edge_index, row_ptr)
-    passed = LayerCache.from_handle(cache).passed
-    check_order(edge_index, edge_serw, len(row_ptr) - 1, variant, flow, passed)
+    check_marks(edge_index, edge_serw, len(row_ptr) - 1, flow)
     return row_ptr.clone()
 
 
@@ -52,77 +62,63 @@ with_checked_edges.register_fake(lambda _, row_ptr, *rest: torch.empty_like(row_
 def check_sampled_graph(data: Data, name: str) -> None:
     """A loader's batches no longer show it if the edges of their graph have moved."""
     if data[name].dim() == 2 and len(data[name]) == data.num_edges:
-        index, passed = data.edge_index.cpu(), Counter({"by source": 1, "none": 1})
-        with use_kernel("torch" if choice.kernel == "triton" else "auto"):  # It runs on the host.
-            check_order(index, data[name].cpu(), data.num_nodes, "rw", "source_to_target", passed)
+        check_marks(plain_index(data.edge_index), data[name], data.num_nodes, "source_to_target")
 
 
-@torch.no_grad()
-def check_order(
-    edge_index: Tensor, edge_serw: Tensor, nodes: int, variant: str, flow: str, passed: Counter[str]
-) -> None:
-    """Refuses weights that were left behind when the edges moved.
+def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) -> None:
+    """Refuses marked weights whose edges have moved, turned round or been merged.
 
-    The transform sorts by source. PyG's functions then move the loops to the end, or sort by
-    target. The check is costly and a pipeline treats all its graphs alike, so it covers the first
-    few graphs in either of those orders, and the first in any other. `passed` counts them.
+    Numbering the nodes anew, as a sampler does, is harmless. It also leaves marks that do not
+    fit, but keeps those of loops on loops.
     """
-    source, target = plain_index(edge_index).unbind()
-    if is_sorted(source, target, False):
-        order = "by source"
-    elif is_sorted(target, source, True):
-        order = "by target"
-    else:
-        order = "loops last" if is_sorted(source, target, True) else "none"
-    if passed[order] < (_SUSPECT_GRAPHS if order in ("by target", "loops last") else 1):
-        check_node_ids(edge_index, (nodes, nodes))
-        ends = (target, source) if flow == "source_to_target" else (source, target)
-        values = edge_serw[:, :4].to(precision(edge_serw.dtype))
-        weights = SparseMatrix.from_entries(*ends, values, (nodes, nodes))
-        _check_fit(source, target, weights, variant, order)
-        passed[order] += 1
-
-
-def _check_fit(
-    source: Tensor, target: Tensor, weights: SparseMatrix, variant: str, order: str
-) -> None:
-    # The weights of a graph without edge weights can be derived again, and compared.
-    graph = WalkGraph(adjacency_matrix(weights.pattern, None), weights.dtype)
-    derived = [VARIANTS[variant](graph, range(weights.heads))]
-    if _close(derived[0], weights.values):
+    if edge_serw.dtype not in _AS_INTEGERS or edge_serw.requires_grad:
         return
-    pattern, first = weights.pattern, weights.values[:, :2].double()
-    balanced = _count_balanced(pattern, first)
-    if order != "by source":  # Would the weights fit better if the edges were still sorted?
-        places = pair_keys(source, target).argsort(stable=True).argsort()
-        if _count_balanced(pattern, pattern.sort(pattern.unsort(first)[places])) > balanced:
-            _refuse_order()
-    if order == "by target" or not balanced:
-        derived += [graph.rw(range(first.size(1))), graph.sym([0])]
-    for ours in derived:
-        theirs = weights.values[:, : ours.size(1)]
-        if _close(ours, theirs):
-            return
-        same_mean = torch.allclose(ours.mean(0), theirs.mean(0), rtol=1e-3)
-        if same_mean and _close(ours.sort(0).values, theirs.sort(0).values):
-            _refuse_order()
+    bits = edge_serw[:, 0].view(_AS_INTEGERS[edge_serw.dtype])
+    found, expected = (bits & _BITS).long(), _marks(edge_index, flow).long()
+    if found.equal(expected):
+        return
+    is_loop, is_zero, says_loop = expected == _LOOP, bits == 0, found == _LOOP
+    is_marked = says_loop.any() and (bits != bits[0]).any()  # A constant may end like a loop.
+    if not is_marked or (~(is_loop | is_zero)).sum() < _FEWEST_EDGES:
+        return
+    loops = int(is_loop.sum())
+    if (says_loop | is_zero)[is_loop].all():
+        if loops >= nodes and _is_in_order(edge_index):
+            _check_directions(edge_index, edge_serw, (found == 2 * _LOOP - expected) | is_zero)
+    elif (((found - _LOOP).abs() <= _REACH) | is_zero).all() and (
+        says_loop.sum() <= loops <= (says_loop | is_zero).sum()
+    ):
+        _refuse("holds this graph's weights on the wrong edges")
 
 
-def _count_balanced(pattern: Pattern, values: Tensor) -> int:
-    """The number of heads whose rows sum to 1, or that are symmetric.
+def _is_in_order(edge_index: Tensor) -> bool:
+    """Whether the edges are sorted by target, or apart from their loops by source."""
+    source, target = edge_index
+    keys = pair_keys(target, source), pair_keys(source, target)[source != target]
+    return any((each.diff() >= 0).all() for each in keys)
 
-    On an undirected graph the first head of every variant is, whatever the edge weights were.
-    """
-    sums = SparseMatrix(pattern, values).row_sums().unbind(1)
-    return sum(
-        _close(total, total.sign()) or _close(mirrored(pattern.by_row, head), head)
-        for total, head in zip(sums, values.unbind(1), strict=True)
+
+def _check_directions(edge_index: Tensor, edge_serw: Tensor, is_reversed: Tensor) -> None:
+    source, target = edge_index
+    (keys, order), (reverse_keys, reverse_order) = (
+        pair_keys(*ends).sort(stable=True) for ends in ((source, target), (target, source))
     )
+    there, back = edge_serw[order], edge_serw[reverse_order]
+    if not (keys.equal(reverse_keys) and torch.allclose(there, back, rtol=1e-5, atol=0)):
+        if is_reversed.all():
+            _refuse("holds this graph's weights on the wrong edges, or is for the other 'flow'")
+        return
+    # ToUndirected leaves W + W^T. Its two directions agree to the last bit, which marked weights
+    # never do, and as the spectral radius of W is 1, some row sums to at least 2.
+    agree = (there[:, 0] == back[:, 0])[(order != reverse_order) & (there[:, 0] != 0)]
+    sums = there.new_zeros(int(source.max()) + 1).index_add(0, target, edge_serw[:, 0])
+    if 2 * agree.sum() > len(agree) and sums.max() > 1.99:
+        _refuse("holds the sums of this graph's weights in both directions")
 
 
-def _refuse_order() -> None:
+def _refuse(fault: str) -> None:
     raise ValueError(
-        "'edge_serw' holds this graph's weights on the wrong edges. Apply SERWTransform after "
-        "GCNNorm, AddRemainingSelfLoops, sort_edge_index and coalesce, which move the edges and "
-        "not the weights, and give it the layer's 'flow'."
+        f"'edge_serw' {fault}. Apply SERWTransform after GCNNorm, AddRemainingSelfLoops, "
+        "ToUndirected, sort_edge_index and coalesce, and give it the layer's 'flow'. If the "
+        "weights are meant as they are, give the layer add_self_loops=False."
     )

@@ -2,7 +2,6 @@
 
 import itertools
 import weakref
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -167,7 +166,6 @@ class LayerCache(ContentCache):
 
     def __init__(self) -> None:
         super().__init__()
-        self.passed: Counter[str] = Counter()  # How often each of the layer's checks has.
         serial = next(_serials)
         _named[serial] = self
         # As an int, the handle would force one compilation a layer.

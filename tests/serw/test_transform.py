@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -13,7 +12,6 @@ from torch_geometric.typing import WITH_TORCH_SPARSE
 from torch_geometric.utils import dropout_edge, sort_edge_index
 
 from pyg_mer import MERGCN, PreparedGraph, SamplingCorrection, SERWConv, SERWTransform, serw_norm
-from pyg_mer.serw import stale
 from tests.graphs import dense_adjacency, random_graph
 from tests.serw.oracle import VARIANTS, bipartite_matrices, mean_weights, walk_matrices
 
@@ -210,7 +208,10 @@ def test_flow_matters_even_on_an_undirected_graph():
     right, wrong = SERWTransform(3, flow=flow)(data), SERWTransform(3)(data)
     expected = conv(data.x, data.edge_index, data.edge_weight)
     assert_close(conv(data.x, right.edge_index, edge_serw=right.edge_serw), expected)
-    assert not torch.allclose(conv(data.x, wrong.edge_index, edge_serw=wrong.edge_serw), expected)
+    loops_last = serw_norm(data.edge_index.unique(dim=1), heads=3)
+    for index, edge_serw in (wrong.edge_index, wrong.edge_serw), loops_last:
+        with pytest.raises(ValueError, match="the other 'flow'"):
+            conv(data.x, index, edge_serw=edge_serw)
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_coo, *[None] * WITH_TORCH_SPARSE])
@@ -223,22 +224,21 @@ def test_weights_travel_as_the_values_of_adj_t(layout):
 
 
 @pytest.mark.parametrize(
-    ("later", "kind", "caught"),
+    ("later", "kind"),
     [
-        (T.GCNNorm(), "loops", True),
-        (lambda data: data.clone().coalesce(), "duplicated", True),
-        # These two carry the weights along, so that nothing shows them to be stale.
-        (T.ToUndirected(), "directed", False),
-        (lambda data: T.RandomLinkSplit()(data)[0], "directed", False),
+        (T.GCNNorm(), "loops"),
+        (lambda data: data.clone().coalesce(), "duplicated"),
+        (T.ToUndirected(), "directed"),
+        (T.ToUndirected(), "undirected"),
+        (lambda data: T.RandomLinkSplit(0.2, 0.3)(data)[0], "directed"),
     ],
 )
-def test_a_later_change_of_edges_is_cured_by_transforming_last(later, kind, caught):
+def test_a_later_change_of_edges_is_cured_by_transforming_last(later, kind):
     transform, conv = SERWTransform(2), SERWConv(4, 2, heads=2)
     changed = later(transform(graph(kind)))
-    if caught:
-        with pytest.raises(ValueError, match="after every transform that changes edges"):
-            conv(changed.x, changed.edge_index, edge_serw=changed.edge_serw)
-        changed.edge_weight = None
+    with pytest.raises(ValueError, match=r"after every transform|Apply SERWTransform after"):
+        conv(changed.x, changed.edge_index, edge_serw=changed.edge_serw)
+    changed.edge_weight = None
     cured = transform(changed)
     assert_close(
         conv(cured.x, cured.edge_index, edge_serw=cured.edge_serw),
@@ -264,37 +264,60 @@ def karate_club(kind, shuffled=False):
     source, target = data.edge_index
     if "weighted" in kind:
         data.edge_weight = 1.0 + source * target % 5
+    if kind == "zeros":
+        data.edge_weight = 1.0 * (source * target % 5)
     kept = (source < target).nonzero()[:, 0] if "directed" in kind else torch.arange(len(source))
     return data.edge_subgraph(kept[torch.randperm(len(kept))] if shuffled else kept)
 
 
 @pytest.mark.parametrize("move", [T.GCNNorm(), T.AddRemainingSelfLoops(), sort_by_target])
-@pytest.mark.parametrize(
-    ("variant", "kind"),
-    [
-        *itertools.product(VARIANTS, ["plain", "weighted", "directed"]),
-        ("unnorm", "weighted directed"),
-    ],
-)
-def test_moved_edges_are_refused_for_any_variant_on_any_graph(move, variant, kind):
-    conv, data = SERWConv(34, 2, heads=4), karate_club(kind)
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("kind", ["plain", "weighted", "directed", "weighted directed", "zeros"])
+@pytest.mark.parametrize("lengths", [[0, 1, 2, 3], [5, 2], [3]])
+def test_moved_edges_are_refused_for_any_weights_on_any_graph(move, variant, kind, lengths):
+    conv, data = SERWConv(34, 2, heads=len(lengths)), karate_club(kind)
+    transform = SERWTransform(variant=variant, walk_lengths=lengths)
     # These have the order that the first two moves leave, but with the weights in line.
-    index, edge_serw = serw_norm(data.edge_index, data.edge_weight, 34, heads=4, variant=variant)
-    expected = conv(data.x, index, edge_serw=edge_serw)
-    moved = move(SERWTransform(4, variant)(data))
-    if move is sort_by_target and kind != "directed" and variant == "sym":
+    index, edge_serw = serw_norm(
+        data.edge_index, data.edge_weight, 34, variant=variant, walk_lengths=lengths
+    )
+    expected, moved = conv(data.x, index, edge_serw=edge_serw), move(transform(data))
+    if move is sort_by_target and "directed" not in kind and variant == "sym":
         # Its matrices equal their transposes, so the weights are still in line.
         assert_close(conv(data.x, moved.edge_index, edge_serw=moved.edge_serw), expected)
-        return
-    if (move, variant, kind) == (sort_by_target, "rw", "weighted"):
-        # Without the edge weights, nothing tells these matrices from their transposes.
-        assert not torch.allclose(
-            conv(data.x, moved.edge_index, edge_serw=moved.edge_serw), expected
-        )
         return
     for batch in moved, Batch.from_data_list([moved, moved]):
         with pytest.raises(ValueError, match="on the wrong edges"):
             conv(batch.x, batch.edge_index, edge_serw=batch.edge_serw)
+    adj_t = T.ToSparseTensor(attr="edge_serw", layout=torch.sparse_coo)(moved).adj_t
+    with pytest.raises(ValueError, match="on the wrong edges"):
+        conv(data.x, adj_t)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("kind", ["plain", "weighted directed", "zeros"])
+def test_edges_that_keep_their_weights_may_move_and_be_numbered_anew(variant, kind):
+    conv, data = SERWConv(34, 2, heads=3), SERWTransform(3, variant)(karate_club(kind))
+    trusting = SERWConv(34, 2, heads=3, add_self_loops=False)
+    trusting.load_state_dict(conv.state_dict())
+    shuffled = [data.subgraph(torch.randperm(34)[:size]) for size in range(2, 35)]
+    for each in [
+        *shuffled,
+        *(each.sort(by_row) for each in shuffled for by_row in (True, False)),
+        data.subgraph(torch.arange(0, 34, 2)),
+        data.subgraph(torch.arange(34).flip(0)),
+        data.edge_subgraph(torch.randperm(data.num_edges)),
+    ]:
+        inputs = each.x, each.edge_index, None, each.edge_serw
+        assert torch.equal(conv(*inputs), trusting(*inputs))
+
+
+def test_weights_of_the_callers_own_are_taken():
+    conv, data = SERWConv(34, 2), SERWTransform(1)(KarateClub()[0])
+    constants = [torch.full((data.num_edges, 1), each / 100) for each in range(100)]
+    for edge_serw in *constants, *torch.rand(100, data.num_edges, 1):
+        expected = dense_adjacency(data.edge_index, edge_serw[:, 0], 34).float() @ conv.lin(data.x)
+        assert_close(conv(data.x, data.edge_index, edge_serw=edge_serw), expected)
 
 
 @pytest.mark.parametrize("way", ["compiled", "sampled", "inference"])
@@ -314,14 +337,15 @@ def test_moved_edges_are_refused_on_every_path(way):
             model.inference(NeighborLoader(data, [-1]))
 
 
-def test_the_costly_check_ends_after_the_first_graphs(monkeypatch):
-    conv, checks = SERWConv(1, 2, heads=2), []
-    monkeypatch.setattr(stale, "_check_fit", lambda *given: checks.append(given[-1]))
+def test_every_graph_is_checked():
+    conv, transform = SERWConv(1, 2, heads=2), SERWTransform(2)
     for _ in range(20):
-        pairs = torch.randint(9, (2, 30)).unique(dim=1)
-        index, edge_serw = serw_norm(pairs[:, pairs[0] != pairs[1]], None, 9, heads=2)
-        conv(torch.ones(9, 1), index, edge_serw=edge_serw)
-    assert checks == ["loops last"] * 8
+        data = Data(torch.ones(9, 1), torch.randint(9, (2, 50)).unique(dim=1))
+        index, edge_serw = serw_norm(data.edge_index, None, 9, heads=2)
+        conv(data.x, index, edge_serw=edge_serw)
+        moved = T.GCNNorm()(transform(data))
+        with pytest.raises(ValueError, match="on the wrong edges"):
+            conv(data.x, moved.edge_index, edge_serw=moved.edge_serw)
 
 
 @pytest.mark.parametrize("key", ["edge_labels", "edge_label_mask", "edge_type_index", "edge_label"])
