@@ -17,7 +17,6 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core.caching import FunctionCache
-from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
 _ELEMENTS = {
@@ -27,6 +26,7 @@ _ELEMENTS = {
     torch.int64: types.int64,
     torch.int32: types.int32,
 }
+_DIGITS = 16  # of a checksum
 _I64 = ir.IntType(64)
 _ENTRY = types.int64(types.voidptr, types.int64, types.int64, types.int64, types.int64)
 # Numba keys its cache by a pickle of the closure, which is stable for text but not for functions.
@@ -71,7 +71,7 @@ def _numba_type(kind: Any) -> types.Type:
 
 
 def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
 @functools.cache
@@ -82,16 +82,32 @@ def _source_digest(file: str) -> str:
 
 
 def compile_cached(decorator: Callable[..., Any], function: Callable[..., int]) -> Any:
-    """Compiles through the disk cache. A damaged one is emptied, and an unusable one left out."""
-    for _ in range(2):
-        try:
-            return decorator(cache=True)(function)
-        except NumbaError:
-            raise
-        except Exception:  # Unpickling a damaged file can raise nearly anything.
-            with suppress(RuntimeError, OSError):
-                FunctionCache(function).flush()
-    return decorator(cache=False)(function)
+    """Compiles through the disk cache. Damaged files are replaced, and an unusable cache left out.
+
+    Numba would run whatever machine code a file holds. So each file ends in a checksum here, which
+    unpickling ignores.
+    """
+    try:
+        folder, pattern = Path(FunctionCache(function).cache_path), f"*.{function.__qualname__}-*"
+        for path in _without_checksum(folder, pattern):
+            path.unlink()
+        compiled = decorator(cache=True)(function)
+    except (OSError, RuntimeError):  # Numba raises the latter if it can write to no folder.
+        return decorator(cache=False)(function)
+    with suppress(OSError):
+        for path, content in _without_checksum(folder, pattern).items():
+            with path.open("ab") as file:
+                file.write(_digest(content).encode())
+    return compiled
+
+
+def _without_checksum(folder: Path, pattern: str) -> dict[Path, bytes]:
+    files = {path: path.read_bytes() for path in folder.glob(f"{pattern}.nb[ci]")}
+    return {
+        path: content
+        for path, content in files.items()
+        if content[-_DIGITS:] != _digest(content[:-_DIGITS]).encode()
+    }
 
 
 @intrinsic(prefer_literal=True)

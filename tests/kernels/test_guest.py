@@ -134,7 +134,7 @@ def test_compiled_code_is_kept_on_disk_and_works_where_nothing_can_be_written(tm
                 os.environ[name] = home
             dtype = torch.int32 if "blocked" in home else torch.int64
             with event.install_recorder("numba:compile") as compiled:
-                found = int(not is_sorted(*torch.ones(2, 9).to(dtype), False))
+                found = int(not is_sorted(*torch.ones(2, 9).to(dtype)))
             print(found, bool(compiled.buffer))
     """
     environment = {"PYTHONPATH": str(package.parent), "NUMBA_CACHE_DIR": ""}
@@ -188,9 +188,21 @@ def test_macos_gets_numbas_own_threads():
     assert run_python(program, NUMBA_THREADING_LAYER="default").split() == ["workqueue", "True"]
 
 
+def zero_the_middle(data):
+    third = len(data) // 3
+    return data[:third] + bytes(third) + data[2 * third :]
+
+
+def flip_a_bit(data):
+    changed = bytearray(data)
+    changed[len(data) // 5] ^= 1
+    return changed
+
+
 @pytest.mark.parametrize("suffix", ["nbc", "nbi"])
 @pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:99], lambda data: data[::-1]]
+    "damage",
+    [lambda _: b"", lambda data: data[:99], lambda data: data[::-1], zero_the_middle, flip_a_bit],
 )
 def test_a_damaged_cache_is_written_again(suffix, damage, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
