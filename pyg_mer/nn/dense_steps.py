@@ -1,6 +1,7 @@
 """Sends a model's dropout and linear maps to this package's kernels, while the model is called."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -30,13 +31,13 @@ TRANSFORMERS = (
 class DenseSteps(TorchFunctionMode):
     """Lasts for one call of `owner`, whose frame is `caller`, in one thread."""
 
-    def __init__(self, hook: "Begin", owner: torch.nn.Module, caller: FrameType | None) -> None:
+    def __init__(self, hook: "Begin", owner: torch.nn.Module, caller: FrameType) -> None:
         super().__init__()
         # A mode that an interrupt leaves behind must not keep the model and its inputs alive.
         self.hook, self.owner, self.caller = weakref.proxy(hook), weakref.ref(owner), id(caller)
 
     def is_running(self) -> bool:
-        """A `KeyboardInterrupt` skips the hook that ends the mode, which must then do nothing."""
+        """While an interrupt's traceback is kept, the mode outlives its call and must idle."""
         frame = inspect.currentframe()
         while frame is not None and id(frame) != self.caller:
             frame = frame.f_back
@@ -104,19 +105,32 @@ class Begin:
         self.transformers = [each for each in model.modules() if isinstance(each, TRANSFORMERS)]
         self.cache = ContentCache()
 
-    def __call__(self, module: torch.nn.Module, _: Any) -> None:
+    def __call__(self, module: torch.nn.Module, arguments: tuple[Any, ...]) -> Any:
         if compat.is_watched():
-            return
+            return None
         if (mode := compat.find_mode(DenseSteps)) is not None:
             if mode.is_running():
-                return
+                return None
             compat.remove_mode(mode)
         if not all(each.training for each in self.transformers):
-            return
+            return None
         # On another device the mode could only slow every call of torch.
-        if next(module.parameters(), torch.empty(0, device="cpu")).is_cpu:
-            frame = inspect.currentframe()
-            DenseSteps(self, module, frame and frame.f_back).__enter__()
+        if not next(module.parameters(), torch.empty(0, device="cpu")).is_cpu:
+            return None
+        held = _Arguments(arguments)
+        held.mode = DenseSteps(self, module, sys._getframe(1)).__enter__()
+        return held
+
+
+class _Arguments(tuple[Any, ...]):
+    """A call's arguments, which its frame frees even if an interrupt skips every forward hook."""
+
+    mode: DenseSteps | None = None
+
+    def __del__(self) -> None:
+        mode = self.mode
+        if mode is not None and compat.find_mode(DenseSteps) is mode and not mode.is_running():
+            compat.remove_mode(mode)
 
 
 def end(module: torch.nn.Module, *_: Any) -> None:

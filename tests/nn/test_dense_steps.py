@@ -1,5 +1,6 @@
 """Dropout and linear maps inside an accelerated model, and nowhere else."""
 
+import contextlib
 import copy
 import gc
 import pickle
@@ -198,16 +199,48 @@ def test_nothing_changes_outside_the_call(error):
         raise error
 
     model = accelerate(Model(step))
-    with pytest.raises(error):
+    with contextlib.suppress(error):
         model(x)
-    assert torch.equal(seeded(drop, None, x), torchs)
-    # torch runs no hook after an interrupt, so there the idle mode lasts until the next call.
-    assert error is KeyboardInterrupt or compat.find_mode(DenseSteps) is None
+        pytest.fail("The step raises.")
+    assert compat.find_mode(DenseSteps) is None
     model = weakref.ref(model)
     gc.collect()
     assert model() is None
-    inner(x)
+
+
+def test_a_kept_traceback_of_an_interrupt_changes_nothing():
+    """An interactive session keeps the last one, and with it the frames of the call."""
+    x = torch.ones(NODES, 64)
+    torchs = seeded(drop, None, x)
+
+    def step(self, x):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as kept:
+        accelerate(Model(step))(x)
+    assert torch.equal(seeded(drop, None, x), torchs)
+    assert not torch.equal(seeded(accelerate(Model(drop)), x), torchs)
     assert compat.find_mode(DenseSteps) is None
+    assert kept.traceback
+
+
+def test_a_call_frees_its_input_and_output_without_the_garbage_collector():
+    model, x = accelerate(Model(drop)), torch.ones(NODES, 64)
+    model(x)  # Compiling leaves cycles of its own.
+    gc.disable()
+    try:
+        tensors = weakref.ref(x), weakref.ref(model(x))
+        del x
+        assert [each() for each in tensors] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_hook_that_replaces_the_arguments_leaves_dropout_fast():
+    model, x = accelerate(Model(drop)), torch.ones(NODES, 64)
+    expected = seeded(model, x)
+    model.register_forward_pre_hook(lambda _, arguments: (*arguments,))
+    assert torch.equal(seeded(model, x), expected)
 
 
 def test_copies_stay_fast_and_a_part_can_be_called_alone():
