@@ -5,18 +5,13 @@ from typing import Any
 import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
-from torch_geometric import EdgeIndex
 
-from pyg_mer import inputs
 from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision, rectified
-from pyg_mer.nn.base import FusedLayer
-from pyg_mer.nn.edges import Loops
 from pyg_mer.nn.linear import project
-from pyg_mer.nn.message_sum import MessageSum
+from pyg_mer.nn.message_sum import FusedPropagate, MessageSum
 from pyg_mer.sparse.features import densified
 from pyg_mer.sparse.operators import Axes, Gradients, Operator
-from pyg_mer.stored_matrix import StoredMatrix
 
 
 class GINConv(MessageSum, pyg.GINConv):
@@ -32,7 +27,7 @@ class GINConv(MessageSum, pyg.GINConv):
         return self.nn(out) if found else super().forward(x, edge_index, size)
 
 
-class GINEConv(FusedLayer, pyg.GINEConv):
+class GINEConv(FusedPropagate, pyg.GINEConv):
     aggregations = (pyg.SumAggregation, pyg.MeanAggregation)
 
     def propagate(self, edge_index: Any, size: Any = None, **arguments: Any) -> Tensor:
@@ -44,27 +39,18 @@ class GINEConv(FusedLayer, pyg.GINEConv):
         return super().propagate(edge_index, size, **arguments) if out is None else out
 
     def _aggregate(self, edge_index: Any, size: Any, x: Any, edge_attr: Any) -> Tensor | None:
-        usual = self.flow == "source_to_target"
-        if not self._takes(x[0], edge_index) or x[0].dim() != 2 or not (usual or x[0] is x[1]):
+        if not self._takes_call(x, edge_index) or self.node_dim not in (-2, 0):
             return None
-        if inputs.is_matrix(edge_index):
-            stored, size = StoredMatrix.read(edge_index, "edge_index"), None
-            edge_attr = stored.values if edge_attr is None else edge_attr
-            edges = len(stored.indices[1])
-        else:
-            edges = inputs.plain_index(edge_index).size(1)
-            size = edge_index.sparse_size() if isinstance(edge_index, EdgeIndex) else size
-        width = x[0].size(1)
-        if not isinstance(edge_attr, Tensor) or edge_attr.dim() != 2 or len(edge_attr) != edges:
+        if x[0].dim() != 2 or not x[0].is_floating_point():
             return None
-        if self.node_dim not in (-2, 0) or width != getattr(
-            self.lin, "out_channels", edge_attr.size(1)
+        sides, graph, values = self._read_call(x, edge_index, size)
+        edge_attr, pattern = values if edge_attr is None else edge_attr, graph.pattern
+        if not (
+            isinstance(edge_attr, Tensor)
+            and edge_attr.shape[:-1] == (graph.num_given_edges,)
+            and x[0].size(1) == getattr(self.lin, "out_channels", edge_attr.size(1))
         ):
             return None
-        if not x[0].is_floating_point():
-            return None
-        sides = self._read_sides(x, edge_index, size)
-        pattern = self._graph(edge_index, sides, Loops.KEEP)[0].pattern
         added = edge_attr if self.lin is None else project(self.lin, edge_attr, self._cache)
         dtype = torch.promote_types(x[0].dtype, added.dtype)
         wide = precision(dtype)

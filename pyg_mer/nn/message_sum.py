@@ -15,6 +15,7 @@ from pyg_mer.inputs import Adjacency
 from pyg_mer.kernels import precision
 from pyg_mer.nn.base import FusedLayer, Sides
 from pyg_mer.nn.edges import Loops
+from pyg_mer.nn.graph import Graph
 from pyg_mer.sparse import SparseMatrix
 from pyg_mer.sparse.deferred import Deferred
 
@@ -53,7 +54,30 @@ def aggregator(matrix: SparseMatrix, reduction: str, single_winner: bool = False
     )
 
 
-class MessageSum(FusedLayer):
+class FusedPropagate(FusedLayer):
+    """Reads the arguments of `propagate` as PyG does, for any flow and format of the graph."""
+
+    def _takes_call(self, x: Any, edge_index: Adjacency) -> bool:
+        if not isinstance(x, (tuple, list)):
+            return self._takes(x, edge_index)
+        # Against the default flow, which side of a pair sends depends on PyG's state.
+        return (self.flow == "source_to_target" or x[0] is x[1]) and self._takes(x[0], edge_index)
+
+    def _read_call(
+        self, x: Any, edge_index: Adjacency, size: Any
+    ) -> tuple[Sides, Graph, Tensor | None]:
+        """The features, the graph, and its values if it is given as a matrix."""
+        if inputs.is_matrix(edge_index):
+            size = None
+        elif isinstance(edge_index, EdgeIndex):
+            size = edge_index.sparse_size()
+        if size is not None and self.flow != "source_to_target":
+            size = size[::-1]
+        sides = self._read_sides(x if isinstance(x, (tuple, list)) else (x, None), edge_index, size)
+        return sides, *self._graph(edge_index, sides, Loops.KEEP)
+
+
+class MessageSum(FusedPropagate):
     """Replaces `propagate` by one sparse product, or by a maximum, so PyG's `forward` can stay."""
 
     aggregations = tuple(REDUCTIONS)
@@ -96,12 +120,9 @@ class MessageSum(FusedLayer):
         dtype: torch.dtype | None = None,
     ) -> tuple[Aggregator, Sides] | None:
         """The aggregation and the features, or None if the call is left to PyG."""
-        is_pair, usual = isinstance(x, (tuple, list)), self.flow == "source_to_target"
-        # Against the default flow, which side of a pair sends depends on PyG's state.
-        if is_pair and not usual and x[0] is not x[1]:
+        if not self._takes_call(x, edge_index):
             return None
-        if not self._takes(x[0] if is_pair else x, edge_index):
-            return None
+        is_pair = isinstance(x, (tuple, list))
         reduction, is_matrix = REDUCTIONS[type(self.aggr_module)], inputs.is_matrix(edge_index)
         if is_matrix:  # PyG then reads `aggr`, and the matrix's values in place of any weights.
             if (
@@ -111,17 +132,11 @@ class MessageSum(FusedLayer):
                 or (is_pair and x[0] is x[1] and edge_index.size(0) < x[0].size(-2))
             ):
                 return None
-            size = None
         elif weight is not None and not (
             isinstance(edge_index, Tensor) and weight.numel() == edge_index.size(-1)
         ):
             return None
-        elif isinstance(edge_index, EdgeIndex):
-            size = edge_index.sparse_size()
-        if not usual and size is not None:
-            size = size[::-1]
-        sides = self._read_sides(x if is_pair else (x, None), edge_index, size)
-        graph, values = self._graph(edge_index, sides, Loops.KEEP)
+        sides, graph, values = self._read_call(x, edge_index, size)
         if is_matrix:
             weight = values if self.weighted or not isinstance(edge_index, SparseTensor) else None
         dtype = precision(dtype or sides.source.dtype)
