@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -36,7 +37,8 @@ DRAWING = {
     "embeddings.py": ("embeddings.png", {"LowRankEmbedding": 60, "EmbeddingPropagation": 60}),
     "label_propagation.py": ("label-propagation.png", {"Digits, Defaults": 80}),
 }
-DISTRIBUTED = "distributed.py --epochs 1"
+DISTRIBUTED, SAMPLING = "distributed.py --epochs 1", "distributed_sampling.py --epochs 4"
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
 
 @pytest.fixture
@@ -57,7 +59,8 @@ def score(printed, label="Test "):
 
 
 def test_every_example_has_a_test():
-    tested = {each.split()[0] for each in [*WITHOUT_DATA, *ON_REAL_DATA, *DRAWING, DISTRIBUTED]}
+    commands = *WITHOUT_DATA, *ON_REAL_DATA, *DRAWING, DISTRIBUTED, SAMPLING
+    tested = {each.split()[0] for each in commands}
     assert tested == {path.name for path in EXAMPLES.glob("*.py")}
 
 
@@ -81,7 +84,7 @@ def test_drawing(run, tmp_path, command):
         assert score(printed, label) > lowest[label]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@needs_linux
 def test_the_distributed_example_as_one_process(run, data_root, monkeypatch):
     """tests/serw/test_distributed.py runs its training loop in two."""
     launcher = {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1, "MASTER_PORT": 0}
@@ -91,3 +94,17 @@ def test_the_distributed_example_as_one_process(run, data_root, monkeypatch):
         monkeypatch.setenv(name, str(value))
     progress = run(DISTRIBUTED, "--root", data_root).err
     assert float(re.findall(r"loss=([\d.]+)", progress)[-1]) < 0.55
+
+
+@needs_linux
+@pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs the 'sparse' extra")
+def test_the_sampling_example_under_torchrun_in_two_processes(data_root, monkeypatch):
+    """tests/nn/test_distributed.py compares its training loop with PyG's in one process."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # The machine may have fewer than two GPUs.
+    torchrun = "-m torch.distributed.run --nproc-per-node=2 --local-addr=127.0.0.1"
+    meeting = "--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
+    command = [sys.executable, *f"{torchrun} {meeting} {SAMPLING}".split(), "--root", data_root]
+    printed = subprocess.check_output(command, cwd=EXAMPLES, text=True, timeout=600)
+    (accuracy,) = re.findall(r"^Test accuracy: ([\d.]+)%", printed, re.MULTILINE)
+    assert float(accuracy) > 65
