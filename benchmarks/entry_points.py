@@ -21,6 +21,7 @@ import torch.nn.functional as F
 from torch_geometric.data import Data
 from torch_geometric.datasets import PPI
 from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GAT, GCN
 
 import pyg_mer
 from benchmarks import harness
@@ -82,12 +83,20 @@ def mergcn_on_batches(options: argparse.Namespace) -> Work:
     return training(model, lambda: model((batch := next(batches)).x, batch.edge_index).mean())
 
 
-def label_propagation(data: Data, method: str | None = None) -> Work:
+def accelerated(data: Data, kind: type, **settings: int) -> Work:
+    model = kind(data.num_features, 64, 2, int(data.y.max()) + 1, dropout=0.5, **settings)
+    model = pyg_mer.accelerate(model).to(data.x.device)
+    return training(
+        model, lambda: F.cross_entropy(model(data.x, data.edge_index)[::20], data.y[::20])
+    )
+
+
+def label_propagation(data: Data, method: str | None = None, features: bool = False) -> Work:
     nodes = torch.randperm(data.num_nodes, generator=torch.Generator().manual_seed(0))
     nodes = nodes[: 5 * (int(data.y.max()) + 1)].to(data.y.device)
     model = pyg_mer.ImbalancedLabelPropagation()
     model = model if method is None else pyg_mer.LaplacianLabelPropagation(method)
-    return lambda: model(data.y, data.edge_index, nodes)
+    return partial(model, data.y, data.edge_index, nodes, **{"x": data.x} if features else {})
 
 
 def neighbours(data: Data) -> Work:
@@ -110,6 +119,8 @@ def on(title: str, make: Callable[[Data], Work], *names: str) -> dict[str, Calla
 
 PLANETOID = ("Cora", "CiteSeer", "PubMed")
 JOBS = {
+    **on("accelerate(GAT) step", partial(accelerated, kind=GAT, heads=8), "Cora", "Computers"),
+    **on("accelerate(GCN) step", partial(accelerated, kind=GCN), "Cora", "Computers"),
     **on("SERWConv step, 8 x 8", layer, "PubMed", "Computers"),
     **on("SERWConv step, 3 x 7", partial(layer, heads=3, channels=7), "Computers"),
     **on("SERWConv step, 1 x 266", partial(layer, heads=1, channels=266), "Computers"),
@@ -124,6 +135,12 @@ JOBS = {
     "MERGCN step, PPI": mergcn_on_ppi,
     "MERGCN step, batches of PROTEINS": mergcn_on_batches,
     **on("ImbalancedLabelPropagation", label_propagation, "Cora", "PubMed", "Computers", "DBLP"),
+    **on(
+        "ImbalancedLabelPropagation with x",
+        partial(label_propagation, features=True),
+        "Cora",
+        "PubMed",
+    ),
     **on("LaplacianLabelPropagation", partial(label_propagation, method="lgc"), "PubMed"),
     **on("knn_affinity", neighbours, "Cora", "minesweeper"),
     **on("LowRankEmbedding", low_rank, *PLANETOID, "Computers"),
@@ -183,8 +200,8 @@ def main() -> None:
         rows.append([name, harness.figure(ours), *(harness.with_ratio(ms, ours) for ms in theirs)])
     print(
         "Each public entry point from raw input, as medians over processes in which the versions "
-        "take turns. A step is forward and backward, and for `MERGCN` also Adam's update. The "
-        "other jobs run whole, with each version's defaults.\n"
+        "take turns. A step is forward and backward, and for a model also Adam's update. The "
+        "other jobs run whole, with each version's defaults, which need not do the same work.\n"
     )
     harness.print_table(["Job", *versions], rows)
 

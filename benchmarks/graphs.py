@@ -1,4 +1,4 @@
-"""Random graphs of a given size."""
+"""Random graphs and meshes of a given size."""
 
 import torch
 from torch import Tensor
@@ -16,4 +16,11 @@ def random_graph(nodes: int, edges: int, *, hubs: bool = False, seed: int = 0) -
         ends[0] **= 3
     pairs = torch.randperm(nodes, generator=generator)[(ends * nodes).long()]
     pairs[1] = (pairs[1] + (pairs[0] == pairs[1])) % nodes
+    return torch.cat([pairs, pairs.flip(0)], dim=1)
+
+
+def mesh(side: int) -> Tensor:
+    """A square grid of `side ** 2` nodes, each linked to its four neighbours."""
+    ids = torch.arange(side * side).view(side, side)
+    pairs = torch.cat([ids.unfold(axis, 2, 1).reshape(-1, 2) for axis in (0, 1)]).t()
     return torch.cat([pairs, pairs.flip(0)], dim=1)

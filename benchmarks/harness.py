@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -142,9 +143,14 @@ def peaks_of_steps(
     return [peak / 2**20 for peak in peaks]
 
 
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+def apart(
+    function: Callable[..., Any], *arguments: Any, environment: dict[str, str] | None = None
+) -> Any:
     """Calls a function in a new process, whose allocator and peak memory start afresh."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with (
+        patch.dict(os.environ, environment or {}),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
         return pool.submit(function, *arguments).result()
 
 

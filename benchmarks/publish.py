@@ -29,11 +29,16 @@ PAGES = {
     "accelerate-layers": Page("Each kind of accelerated layer", "accelerate.layers", timed=True),
     "accelerate-limits": Page("A very large graph, and first use", "accelerate.limits", timed=True),
     "accelerate-scores": Page("Scores with and without accelerate", "accelerate.scores"),
-    "layer": Page("One layer", "layer --compiled", timed=True),
-    "product": Page("The sparse product", "layer.product", timed=True),
+    "layer": Page("One layer", "layer", timed=True),
+    "processors": Page("With AVX2 alone", "processors", timed=True),
     "ppi": Page("Full-size models on PPI", "ppi", timed=True),
-    "entry-points": Page("Beside release 0.1.0", "entry_points --baseline 9230199", timed=True),
-    "scaling": Page("Up to a million nodes", "scaling --plot docs/images/scaling.png", timed=True),
+    "entry-points": Page(
+        "Beside an earlier release", "entry_points --baseline 45aa4f8", timed=True
+    ),
+    "scaling": Page(
+        "Up to a million nodes", "scaling.growth --plot docs/images/scaling.png", timed=True
+    ),
+    "memory": Page("Memory for each node and edge", "scaling.memory"),
     "citation": Page(
         "MERGCN on citation graphs",
         "mergcn.accuracy --recipes thesis best --datasets Cora CiteSeer PubMed",

@@ -12,14 +12,7 @@ from tqdm import trange
 
 from pyg_mer import MERGCN, GATConv, SERWTransform
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--root", default="data")
-parser.add_argument("--model", choices=["MERGCN", "GAT"], default="MERGCN")
-parser.add_argument("--lr", type=float, help="the highest rate; by default 0.02, or 0.005 for GAT")
-parser.add_argument("--norm", action="store_true", help="normalise GAT over each graph, as MERGCN")
-parser.add_argument("--epochs", type=int, default=25)
-parser.add_argument("--hidden-channels", type=int, default=1024)
-args = parser.parse_args()
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 class WeightedPPI(PPI):
@@ -48,50 +41,64 @@ class GAT(torch.nn.Module):
         return self.output(x, edge_index)
 
 
-torch.manual_seed(0)
-device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-train_loader, val_loader, test_loader = (
-    DataLoader(
-        WeightedPPI(f"{args.root}/PPI", split, pre_transform=SERWTransform(heads=6)),
-        shuffle=split == "train",
-    )
-    for split in ("train", "val", "test")
-)
-
-if args.model == "GAT":
-    model, lr = GAT(args.hidden_channels, args.norm).to(device), args.lr or 0.005
-else:
-    # Normalising each channel over a graph's nodes saves most of the epochs.
-    options = {"heads": 4, "output_heads": 6, "residual": True, "norm": "graph_norm"}
-    model, lr = MERGCN(50, args.hidden_channels, 3, 121, **options).to(device), args.lr or 0.02
-optimizer = torch.optim.Adam(model.parameters())
-schedule = torch.optim.lr_scheduler.OneCycleLR(
-    optimizer, lr, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
-)
-
-
-def predict(batch):
+def predict(model, batch):
     return model(batch.x, batch.edge_index, edge_serw=batch.edge_serw, batch=batch.batch)
 
 
 @torch.no_grad()
-def micro_f1(loader):
+def micro_f1(model, loader):
     model.eval()
-    guess = torch.cat([predict(batch.to(device)) > 0 for batch in loader]).cpu()
+    guess = torch.cat([predict(model, batch.to(device)) > 0 for batch in loader]).cpu()
     y = loader.dataset.y
     return 200 * ((guess * y).sum() / (guess.sum() + y.sum())).item()
 
 
-start = time.perf_counter()
-for _ in (progress := trange(args.epochs)):
-    model.train()
-    for batch in train_loader:
-        batch = batch.to(device)
-        optimizer.zero_grad()
-        F.binary_cross_entropy_with_logits(predict(batch), batch.y).backward()
-        optimizer.step()
-        schedule.step()
-    progress.set_postfix(validation=micro_f1(val_loader))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--root", default="data")
+    parser.add_argument("--model", choices=["MERGCN", "GAT"], default="MERGCN")
+    parser.add_argument("--lr", type=float, help="the highest rate: 0.02, or 0.005 for GAT")
+    parser.add_argument(
+        "--norm", action="store_true", help="normalise GAT over each graph, as MERGCN"
+    )
+    parser.add_argument("--epochs", type=int, default=25)
+    parser.add_argument("--hidden-channels", type=int, default=1024)
+    args = parser.parse_args()
 
-print(f"Trained and validated in {time.perf_counter() - start:.0f} s")
-print(f"Test micro-F1: {micro_f1(test_loader):.1f}%")
+    torch.manual_seed(0)
+    train_loader, val_loader, test_loader = (
+        DataLoader(
+            WeightedPPI(f"{args.root}/PPI", split, pre_transform=SERWTransform(heads=6)),
+            shuffle=split == "train",
+        )
+        for split in ("train", "val", "test")
+    )
+
+    if args.model == "GAT":
+        model, lr = GAT(args.hidden_channels, args.norm).to(device), args.lr or 0.005
+    else:
+        # Normalising each channel over a graph's nodes saves most of the epochs.
+        options = {"heads": 4, "output_heads": 6, "residual": True, "norm": "graph_norm"}
+        model, lr = MERGCN(50, args.hidden_channels, 3, 121, **options).to(device), args.lr or 0.02
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, lr, args.epochs * len(train_loader), pct_start=0.1, cycle_momentum=False
+    )
+
+    start = time.perf_counter()
+    for _ in (progress := trange(args.epochs)):
+        model.train()
+        for batch in train_loader:
+            batch = batch.to(device)
+            optimizer.zero_grad()
+            F.binary_cross_entropy_with_logits(predict(model, batch), batch.y).backward()
+            optimizer.step()
+            schedule.step()
+        progress.set_postfix(validation=micro_f1(model, val_loader))
+
+    print(f"Trained and validated in {time.perf_counter() - start:.0f} s")
+    print(f"Test micro-F1: {micro_f1(model, test_loader):.1f}%")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,9 @@
 """The memory of a training step on a very large graph, and the time that first use compiles for."""
 
 import itertools
-import os
 import resource
 import tempfile
 import time
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -57,8 +55,8 @@ def sweep() -> float:
 
 
 def cold_and_warm() -> list[float]:
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
-        return [harness.apart(sweep) for _ in range(2)]
+    with tempfile.TemporaryDirectory() as folder:
+        return [harness.apart(sweep, environment={"NUMBA_CACHE_DIR": folder}) for _ in range(2)]
 
 
 def main() -> None:

@@ -59,7 +59,9 @@ def training(
     return step
 
 
-def on_nodes(recipe: Recipe, options: argparse.Namespace, at_its_best: bool) -> Figures:
+def on_nodes(
+    recipe: Recipe, options: argparse.Namespace, at_its_best: bool, compiled: bool = True
+) -> Figures:
     data, is_gcn = (
         harness.load(recipe.graph, options.root)[0].to(options.device),
         recipe.conv == "GCN",
@@ -80,6 +82,7 @@ def on_nodes(recipe: Recipe, options: argparse.Namespace, at_its_best: bool) -> 
     if at_its_best:
         for form, matrix in timing.matrices(data.edge_index, data.num_nodes, is_gcn).items():
             steps[form] = step(_same, matrix, **{"normalize": False} if is_gcn else {})
+    if at_its_best and compiled:
         torch.compiler.reset()
         steps[COMPILED] = step(torch.compile, data.edge_index, **cached)
         steps[COMPILED]()  # With `cached`, its second call compiles again.

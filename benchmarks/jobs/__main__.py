@@ -1,20 +1,16 @@
 """Whole jobs, from loaded data to predictions, beside what a PyG user would write."""
 
-import argparse
 from pathlib import Path
 from statistics import mean, median
 
 import matplotlib.pyplot as plt
-import torch
 
 from benchmarks import harness
-from benchmarks.jobs.measure import measure
-from benchmarks.jobs.methods import OURS, THEIRS, TRANSDUCTIVE
-from benchmarks.mergcn.settings import read_settings
+from benchmarks.accelerate import timing
+from benchmarks.jobs.measure import LONG_SECONDS, Runs, runs
+from benchmarks.jobs.methods import AS_WRITTEN, METHODS, OURS, THEIRS
 
 DATASETS = ["Cora", "PubMed", "Computers", "PPI"]
-# A job that takes longer than this runs once.
-LONG_SECONDS = 60
 CAPTION = """\
 Test score and wall time from loaded data to predictions: the mean score and the median time of the
 seeds, or of one run (\\*) where it takes over a minute. The score is accuracy, and micro-F1 on
@@ -25,22 +21,14 @@ All networks have the width, depth, dropout, optimiser and early stopping of the
 [recipe](../mergcn/recipes) `heads`, in float32. The probe is a logistic regression whose penalty
 is chosen on validation data, inside the timing, as is one of 20 settings of `CorrectAndSmooth`.
 "Smoothed SVD" reduces the features to rank 256 and sums hops 1 to 8 of GCN's matrix, on our sparse
-product. With "sparse matrices" PyG's `GCN` gets a normalised CSR matrix, and sparse features where
-those are quicker. Kernels are compiled beforehand.
+product. Kernels are compiled beforehand.
+
+Our rows and those "as written" get `edge_index`, dense features and glibc's default allocator. All
+other rows get an allocator that keeps large blocks. "At its best", PyG also gets the form of the
+graph on which it trains fastest, with GCN's weights computed once, and sparse features where those
+are quicker. Converting them is timed, and finding the fastest form is not.
 """
-Runs = list[dict[str, float]]
-
-
-def runs(method: str, dataset: str, options: argparse.Namespace) -> Runs:
-    if dataset == "PPI" and (OURS | THEIRS)[method] in TRANSDUCTIVE:
-        return []
-    results, found = harness.Results("jobs", options), []
-    (settings,) = read_settings(dataset, "heads")
-    while len(found) < options.seeds and not (found and found[0]["seconds"] > LONG_SECONDS):
-        key = [method, dataset, settings.changes(), len(found), torch.get_num_threads()]
-        where = options.root, options.device
-        found.append(results.get(key, measure, method, dataset, settings, len(found), *where))
-    return found
+GROUPS = [(OURS, "tab:red", "*os^"), (THEIRS, "tab:blue", "*oPs^"), (AS_WRITTEN, "tab:gray", "s^")]
 
 
 def summary(found: Runs) -> tuple[float, float]:
@@ -62,8 +50,8 @@ def plot(table: dict[str, dict[str, Runs]], path: Path) -> None:
         1, len(datasets), figsize=(11, 3.5), layout="constrained", squeeze=False
     )
     for axis, dataset in zip(axes[0], datasets, strict=True):
-        for group, colour in (OURS, "tab:red"), (THEIRS, "tab:gray"):
-            for method, marker in zip(group, "*os^" if group is OURS else "*oPDs^", strict=True):
+        for group, colour, markers in GROUPS:
+            for method, marker in zip(group, markers, strict=True):
                 if found := table[method][dataset]:
                     label = method.replace("`", "")
                     axis.plot(*summary(found), marker, color=colour, markersize=9, label=label)
@@ -80,10 +68,10 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=DATASETS)
     parser.add_argument("--plot", type=Path, help="where to save the plot")
     options = parser.parse_args()
-    table: dict[str, dict[str, Runs]] = {method: {} for method in OURS | THEIRS}
+    table: dict[str, dict[str, Runs]] = {method: {} for method in METHODS}
     for dataset in options.datasets:  # The methods take turns, so a drift reaches all alike.
         for method, row in table.items():
-            row[dataset] = runs(method, dataset, options)
+            row[dataset] = timing.apart(method in THEIRS, runs, method, dataset, options)
     print(CAPTION)
     rows = [[method, *map(cell, row.values())] for method, row in table.items()]
     harness.print_table(["Method", *options.datasets], rows)

@@ -1,5 +1,6 @@
 """One whole job on one data set: its wall time and its test score."""
 
+import argparse
 import dataclasses
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,13 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import PPI
 
 from benchmarks import harness
-from benchmarks.jobs.methods import OURS, THEIRS, Problem
-from benchmarks.mergcn.settings import Settings
+from benchmarks.jobs.methods import METHODS, TRANSDUCTIVE, AtItsBest, Problem
+from benchmarks.mergcn.settings import Settings, read_settings
 from benchmarks.mergcn.tasks import PLANETOID, node_split
+
+# A job that takes longer than this runs once.
+LONG_SECONDS = 60
+Runs = list[dict[str, float]]
 
 
 @cache
@@ -36,11 +41,25 @@ def load(dataset: str, settings: Settings, seed: int, root: Path, device: torch.
 def measure(
     method: str, dataset: str, settings: Settings, seed: int, root: Path, device: torch.device
 ) -> dict[str, float]:
-    job, problem = (OURS | THEIRS)[method], load(dataset, settings, seed, root, device)
+    job, problem = METHODS[method], load(dataset, settings, seed, root, device)
     # A short run loads the libraries and the compiled kernels.
     brief = dataclasses.replace(settings, epochs=2, validate_every=1, one_cycle=False)
+    if isinstance(job, AtItsBest):
+        job = job.fastest(dataclasses.replace(problem, settings=brief))
     job(dataclasses.replace(problem, train=problem.train[:1], settings=brief))
     torch.manual_seed(seed)
     predictions = []
     seconds = harness.seconds(lambda: predictions.append(job(problem)), device)
     return {"seconds": seconds, "score": problem.score(predictions[0], problem.test)}
+
+
+def runs(method: str, dataset: str, options: argparse.Namespace) -> Runs:
+    if dataset == "PPI" and METHODS[method] in TRANSDUCTIVE:
+        return []
+    results, found = harness.Results("jobs", options), []
+    (settings,) = read_settings(dataset, "heads")
+    while len(found) < options.seeds and not (found and found[0]["seconds"] > LONG_SECONDS):
+        key = [method, dataset, settings.changes(), len(found), torch.get_num_threads()]
+        where = options.root, options.device
+        found.append(results.get(key, measure, method, dataset, settings, len(found), *where))
+    return found

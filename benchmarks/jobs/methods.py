@@ -12,8 +12,9 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAT, GCN
 
+from benchmarks.accelerate.timing import MATRICES
 from benchmarks.embedding.methods import smoothed_svd
-from benchmarks.harness import gcn_matrix
+from benchmarks.harness import gcn_matrix, median_seconds
 from benchmarks.mergcn.settings import Settings
 from benchmarks.mergcn.tasks import accuracy, micro_f1
 from benchmarks.propagation.data import Graph
@@ -111,14 +112,19 @@ def sgc(problem: Problem) -> Tensor:
     return probe(problem, [matrix @ (matrix @ x) for matrix, x in pairs])
 
 
-def network(problem: Problem, make: Callable[..., Any], sparse: bool = False) -> Tensor:
-    """Trains with early stopping, and predicts with the weights that validated best."""
+def network(problem: Problem, make: Callable[..., Any], form: str | None = None) -> Tensor:
+    """Trains with early stopping, and predicts with the weights that validated best.
+
+    With a `form`, the graph is converted to it, and the features are sparse where that is quicker.
+    """
     settings, inputs = problem.settings, []
     for data in problem.graphs:
-        x = features(problem, data)
-        few = sparse and x.count_nonzero() < SPARSE_DENSITY * x.numel()
-        edges = gcn_matrix(data.edge_index, data.num_nodes) if sparse else data.edge_index
-        inputs.append((x.to_sparse_csr() if few else x, edges))
+        x, edges = features(problem, data), data.edge_index
+        if form is not None and x.count_nonzero() < SPARSE_DENSITY * x.numel():
+            x = x.to_sparse_csr()
+        if form in MATRICES:
+            edges = MATRICES[form](edges, data.num_nodes, make is normalised_gcn)
+        inputs.append((x, edges))
     sizes = x.size(1), settings.hidden_channels, settings.num_layers, problem.classes
     model = make(problem, *sizes, dropout=settings.dropout, norm=settings.norm).to(x.device)
     optimizer = torch.optim.Adam(
@@ -178,11 +184,27 @@ class _Skip(torch.nn.Module):
         return self.conv(x, *graph, **options) + self.skip(x)
 
 
-def gcn(problem: Problem, *sizes: int, normalize: bool = True, **options: Any) -> GCN:
-    model = GCN(*sizes, normalize=normalize, cached=len(problem.graphs) == 1, **options)
+def gcn(problem: Problem, *sizes: int, **options: Any) -> GCN:
+    model = GCN(*sizes, **options)
     if problem.settings.residual:
         model.convs = torch.nn.ModuleList(map(_Skip, model.convs))
     return model
+
+
+normalised_gcn = partial(gcn, normalize=False)
+
+
+@dataclass
+class AtItsBest:
+    """One of PyG's networks on whichever of these forms of the graph trains fastest."""
+
+    make: Callable[..., Any]
+    forms: tuple[str, ...]
+
+    def fastest(self, brief: Problem) -> Callable[[Problem], Tensor]:
+        jobs = [partial(network, make=self.make, form=form) for form in self.forms]
+        device = brief.graphs[0].x.device
+        return min(jobs, key=lambda job: median_seconds(partial(job, brief), device, repeats=3))
 
 
 # These spread labels, which unseen graphs lack.
@@ -199,9 +221,12 @@ THEIRS = {
     "A probe and PyG's `CorrectAndSmooth`": corrected_probe,
     "Smoothed SVD and a probe": partial(embedding, fit=smoothed_svd),
     "SGC and a probe": sgc,
-    "PyG's `GCN`, sparse matrices": partial(
-        network, make=partial(gcn, normalize=False), sparse=True
-    ),
-    "PyG's `GCN`": partial(network, make=gcn),
-    "PyG's `GAT`": partial(network, make=gat),
+    "PyG's `GCN` at its best": AtItsBest(normalised_gcn, tuple(MATRICES)),
+    "PyG's `GAT` at its best": AtItsBest(gat, ("edge_index", *MATRICES)),
 }
+# These alone run as people write them. The other peers get an allocator that keeps large blocks.
+AS_WRITTEN = {
+    "PyG's `GCN` as written": partial(network, make=gcn),
+    "PyG's `GAT` as written": partial(network, make=gat),
+}
+METHODS = OURS | THEIRS | AS_WRITTEN

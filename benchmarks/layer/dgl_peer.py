@@ -17,7 +17,7 @@ def milliseconds(case: Case) -> float:
     graph = dgl.graph(tuple(edge_index), num_nodes=case.nodes).remove_self_loop().add_self_loop()
     graph = dgl.reorder_graph(graph, edge_permute_algo="dst")  # Attention then lies in row order.
     graph.create_formats_()
-    layer = dgl.nn.GATConv(case.width, case.channels, case.heads, attn_drop=case.dropout)
+    layer = dgl.nn.GATConv(case.width, case.channels, case.heads)
     x = torch.randn(case.nodes, case.width, requires_grad=True)
     wanted, upstream = [x, *layer.parameters()], torch.randn(case.nodes, case.heads, case.channels)
     times = timeit.repeat(

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from benchmarks import harness, ppi, publish, store
+from benchmarks.accelerate import timing
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -123,6 +124,9 @@ def test_a_page_names_the_commits_of_the_results_it_shows(results, tmp_path, mon
     results("b-dirty", name="ppi").get(keys[1], lambda: [2, 2])
     for key in keys:
         results("c", name="ppi").get(key, lambda: [3, 3])
+    for keep in False, True:
+        times = {timing.OURS: 1, timing.AS_WRITTEN: 2}
+        results("c", name="ppi").get(["step", 1024, 1, keep], times.copy)
     results("d", name="ppi").get("not shown", lambda: [4, 4])
     monkeypatch.chdir(store.ROOT)
     for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS":

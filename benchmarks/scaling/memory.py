@@ -1,0 +1,100 @@
+"""The bytes that every method needs for a node and for an edge, fitted to measured peaks.
+
+It reads the peak resident size from /proc, so it needs Linux.
+"""
+
+import argparse
+import gc
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+
+from benchmarks import harness
+from benchmarks.accelerate.timing import AS_WRITTEN
+from benchmarks.graphs import random_graph
+from benchmarks.scaling import methods
+
+# Nodes and edges, in multiples of --nodes.
+SIZES = [(1, 5), (1, 40), (2, 20), (4, 10), (4, 80)]
+# PyG's messages would not fit in memory at the same sizes.
+SHRINK_FOR_PYG = 4
+LARGE = 50_000_000, 1_000_000_000
+# glibc then returns every large block at once, so the peak counts only what is in use.
+RETURN_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+CAPTION = """\
+The peak resident memory of each method, as a constant plus a cost for each node and each edge. They
+are fitted by least squares to {count} random graphs of {sizes},
+and for PyG a quarter of that. The peak includes the input, of 264 bytes a node and 16 an edge, and
+not the libraries, of about 0.5 GiB. An undirected edge counts twice, as in `edge_index`. The last
+column extends the fit far beyond what was measured.
+
+{work}
+"""
+
+
+def status_bytes(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def peak_bytes(method: methods.Method, nodes: int, edges: int) -> int:
+    gc.collect()  # An earlier model may still hold its graph.
+    before = status_bytes("VmRSS")
+    data = methods.make_data(random_graph(nodes, edges), nodes, torch.device("cpu"))
+    Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
+    method(data)
+    return status_bytes("VmHWM") - before
+
+
+def peaks(name: str, form: str, sizes: list[tuple[int, int]]) -> list[int]:
+    method = methods.find(name, form)
+    peak_bytes(method, *sizes[0])  # The first call loads libraries and kernels.
+    return [peak_bytes(method, *size) for size in sizes]
+
+
+def fit(sizes: list[tuple[int, int]], measured: list[int]) -> tuple[np.ndarray, float]:
+    """The constant and the bytes of a node and of an edge, and the largest relative error."""
+    terms = np.array([(1, *size) for size in sizes]) / np.array(measured)[:, None]
+    scale = terms.max(0)
+    costs = nnls(terms / scale, np.ones(len(sizes)))[0] / scale
+    return costs, np.abs(terms @ costs - 1).max()
+
+
+def rows(options: argparse.Namespace) -> list[list[str]]:
+    results, table = harness.Results("memory", options), []
+    runs = {name: (name, AS_WRITTEN, options.nodes) for name in methods.OURS}
+    for name, forms in methods.THEIRS.items():
+        unit = options.nodes // SHRINK_FOR_PYG
+        runs |= {f"{name} on {form}": (name, form, unit) for form in forms}
+    for label, (name, form, unit) in runs.items():
+        if options.only in label:
+            sizes = [(unit * nodes, unit * edges) for nodes, edges in SIZES]
+            costs, error = fit(sizes, results.get([name, form, sizes], peaks, name, form, sizes))
+            table.append([
+                label, f"{costs[1]:,.0f}", f"{costs[2]:,.0f}", f"{costs[0] / 2**20:.0f}",
+                f"{error:.0%}", f"{costs @ (1, *LARGE) / 2**30:,.0f}",
+            ])  # fmt: skip
+    return table
+
+
+def main() -> None:
+    parser = harness.argument_parser(__doc__)
+    parser.add_argument("--nodes", type=int, default=50_000, help="of the smallest graph")
+    parser.add_argument("--only", default="", help="the rows whose names hold this")
+    options = parser.parse_args()
+    nodes, edges = options.nodes * np.array(SIZES).T
+    sizes = f"{nodes.min():,} to {nodes.max():,} nodes and {edges.min():,} to {edges.max():,} edges"
+    print(CAPTION.format(count=len(SIZES), sizes=sizes, work=methods.WORK))
+    harness.print_table(
+        [
+            "Method", "Bytes a node", "Bytes an edge", "Constant (MiB)", "Largest error of the fit",
+            f"GiB for {LARGE[0] / 1e6:.0f}M nodes and {LARGE[1] / 1e9:.0f} billion edges",
+        ],
+        harness.apart(rows, options, environment=RETURN_BLOCKS),
+    )  # fmt: skip
+
+
+if __name__ == "__main__":
+    main()
