@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 
 from benchmarks import harness
 from benchmarks.accelerate import timing
-from benchmarks.jobs.measure import LONG_SECONDS, Runs, runs
+from benchmarks.jobs.measure import LONG_SECONDS, Runs, all_runs
 from benchmarks.jobs.methods import AS_WRITTEN, METHODS, OURS, THEIRS
 
 DATASETS = ["Cora", "PubMed", "Computers", "PPI"]
@@ -70,8 +70,10 @@ def main() -> None:
     options = parser.parse_args()
     table: dict[str, dict[str, Runs]] = {method: {} for method in METHODS}
     for dataset in options.datasets:  # The methods take turns, so a drift reaches all alike.
-        for method, row in table.items():
-            row[dataset] = timing.apart(method in THEIRS, runs, method, dataset, options)
+        for group in OURS, THEIRS, AS_WRITTEN:
+            found = timing.apart(group is THEIRS, all_runs, list(group), dataset, options)
+            for method, each in found.items():
+                table[method][dataset] = each
     print(CAPTION)
     rows = [[method, *map(cell, row.values())] for method, row in table.items()]
     harness.print_table(["Method", *options.datasets], rows)

@@ -44,9 +44,9 @@ def measure(
     job, problem = METHODS[method], load(dataset, settings, seed, root, device)
     # A short run loads the libraries and the compiled kernels.
     brief = dataclasses.replace(settings, epochs=2, validate_every=1, one_cycle=False)
-    if isinstance(job, AtItsBest):
-        job = job.fastest(dataclasses.replace(problem, settings=brief))
-    job(dataclasses.replace(problem, train=problem.train[:1], settings=brief))
+    trial = dataclasses.replace(problem, train=problem.train[:1], settings=brief)
+    job = job.fastest(trial) if isinstance(job, AtItsBest) else job
+    job(trial)
     torch.manual_seed(seed)
     predictions = []
     seconds = harness.seconds(lambda: predictions.append(job(problem)), device)
@@ -63,3 +63,7 @@ def runs(method: str, dataset: str, options: argparse.Namespace) -> Runs:
         where = options.root, options.device
         found.append(results.get(key, measure, method, dataset, settings, len(found), *where))
     return found
+
+
+def all_runs(methods: list[str], dataset: str, options: argparse.Namespace) -> dict[str, Runs]:
+    return {method: runs(method, dataset, options) for method in methods}
