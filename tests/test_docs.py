@@ -26,7 +26,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     for block in code_blocks(page):
         if "NeighborLoader" in block and not WITH_TORCH_SPARSE:
             pytest.skip("the rest needs torch_sparse")
-        exec(compile(block, page.name, "exec"), names)
+        exec(compile(block, page, "exec"), names)  # A kernel reads the file it is defined in.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
