@@ -78,8 +78,7 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
     if found.equal(expected):
         return
     is_loop, is_zero, says_loop = expected == _LOOP, bits == 0, found == _LOOP
-    is_marked = says_loop.any() and (bits != bits[0]).any()  # A constant may end like a loop.
-    if not is_marked or (~(is_loop | is_zero)).sum() < _FEWEST_EDGES:
+    if not says_loop.any() or (~(is_loop | is_zero)).sum() < _FEWEST_EDGES:
         return
     loops = int(is_loop.sum())
     if (says_loop | is_zero)[is_loop].all():
@@ -112,7 +111,9 @@ def _check_directions(edge_index: Tensor, edge_serw: Tensor, is_reversed: Tensor
     # never do, and as the spectral radius of W is 1, some row sums to at least 2.
     agree = (there[:, 0] == back[:, 0])[(order != reverse_order) & (there[:, 0] != 0)]
     sums = there.new_zeros(int(source.max()) + 1).index_add(0, target, edge_serw[:, 0])
-    if 2 * agree.sum() > len(agree) and sums.max() > 1.99:
+    # A caller's constant may end like a loop's mark. If W + W^T is constant, its rows sum to 2.
+    is_callers = (there[:, 0] == there[0, 0]).all() and (sums - 2).abs().max() > 0.01
+    if 2 * agree.sum() > len(agree) and sums.max() > 1.99 and not is_callers:
         _refuse("holds the sums of this graph's weights in both directions")
 
 

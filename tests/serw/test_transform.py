@@ -312,6 +312,15 @@ def test_edges_that_keep_their_weights_may_move_and_be_numbered_anew(variant, ki
         assert torch.equal(conv(*inputs), trusting(*inputs))
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_weights_that_were_made_undirected_are_refused_on_a_regular_graph(variant):
+    ring = torch.stack([torch.arange(30), torch.arange(30).roll(1)])
+    data = T.ToUndirected()(Data(torch.ones(30, 1), ring))
+    data = T.ToUndirected()(SERWTransform(2, variant)(data))
+    with pytest.raises(ValueError, match="in both directions"):
+        SERWConv(1, 2, heads=2)(data.x, data.edge_index, edge_serw=data.edge_serw)
+
+
 def test_weights_of_the_callers_own_are_taken():
     conv, data = SERWConv(34, 2), SERWTransform(1)(KarateClub()[0])
     constants = [torch.full((data.num_edges, 1), each / 100) for each in range(100)]
