@@ -17,7 +17,7 @@ from pyg_mer.nn.edges import Loops, with_loops
 # A mark is within REACH of LOOP, and an edge and its reverse lie on opposite sides of it.
 _LOOP, _REACH, _BITS = 8, 3, 15
 # With fewer edges between different nodes, a caller's own weights could look marked by chance.
-_FEWEST_EDGES = 16
+_FEWEST_EDGES = 6
 _AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 

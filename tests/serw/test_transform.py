@@ -387,3 +387,11 @@ def test_loops_can_get_a_row_of_features():
     assert out.edge_attr.tolist() == [[0, 1] if loop else [1, 0] for loop in loops]
     with pytest.raises(TypeError, match="a number, or one row"):
         SERWTransform(2, fill_value="mean")(data)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_moved_loops_are_refused_on_a_path_of_four_nodes(variant):
+    path = T.ToUndirected()(Data(torch.ones(4, 1), torch.tensor([[0, 1, 2], [1, 2, 3]])))
+    moved = T.GCNNorm()(SERWTransform(2, variant)(path))
+    with pytest.raises(ValueError, match="on the wrong edges"):
+        SERWConv(1, 2, heads=2, variant=variant)(moved.x, moved.edge_index, None, moved.edge_serw)
