@@ -58,34 +58,34 @@ def word_shares(graphs: Passes[InputGraph], census: Census) -> Tensor:
     Many amounts are counts or purchases, which compare within a row. A few beside many flags are
     such things as an age or a price.
     """
-    sparse = _ramp(1 - census.density, *SPARSE) * census.is_number
-    is_used = census.is_number & (census.frequency > 0)
-    size = max(FULL_BAG, float((1 - sparse)[is_used].sum()))
-    shares = sparse * _ramp(sparse[is_used].sum(), size / 2, size)
-    if not shares.any():
+    # Most of a million hashed columns are empty, and take the share of the others.
+    used = (census.is_number & (census.frequency > 0)).nonzero()[:, 0]
+    frequency, shares = census.frequency[used], torch.zeros_like(census.frequency)
+    sparse = _ramp(1 - frequency / census.known[used], *SPARSE)
+    size = max(FULL_BAG, float((1 - sparse).sum()))
+    if (bag := _ramp(sparse.sum(), size / 2, size)) == 0:
         return shares
-    above = _above_least(graphs, sparse > 0)
-    varied = sparse * _ramp(above / (census.frequency - 1).clamp(min=1), *VARIED)
-    values = varied * census.frequency
-    rest = values.sum() - values.topk(FULL_BAG // 2).values.sum()
-    lead = values / rest.clamp(min=1)
-    shares *= 1 - varied * _ramp(lead, *OUTSTANDING)
-    return shares.clamp(max=shares[is_used].max())  # An empty column follows the others.
+    needed = torch.zeros_like(census.is_number).index_put_((used,), sparse > 0)
+    above = frequency - _count_least(graphs, needed, used)
+    varied = sparse * _ramp(above / (frequency - 1).clamp(min=1), *VARIED)
+    values = varied * frequency
+    lead = values / (values.sum() - values.topk(FULL_BAG // 2).values.sum()).clamp(min=1)
+    found = bag * sparse * (1 - varied * _ramp(lead, *OUTSTANDING))
+    return shares.masked_fill_(census.is_number, found.max()).index_put_((used,), found)
 
 
 def _ramp(value: Tensor, start: float, end: float) -> Tensor:
     return ((value - start) / (end - start)).clamp(0, 1)
 
 
-def _above_least(graphs: Passes[InputGraph], needed: Tensor) -> Tensor:
-    """How many entries of each column exceed its least in size. Wild values are not the least."""
-    least = torch.full((graphs.width,), torch.inf, dtype=torch.float64, device=graphs.device)
+def _count_least(graphs: Passes[InputGraph], needed: Tensor, columns: Tensor) -> Tensor:
+    """How many entries of these columns equal their least in size, which is seldom a wild one."""
+    least = torch.full(columns.shape, torch.inf, dtype=torch.float64, device=graphs.device)
+    count = torch.zeros_like(least)
     for graph in graphs.items():
-        least = least.minimum(column_minima(graph.nonzeros(needed)))
-    least = graphs.over_ranks(least, "MIN")
-
-    def count(graph: InputGraph) -> Tensor:
         x = graph.nonzeros(needed)
-        return column_sums(x, lambda values, least: values.abs() > least, least.to(x.dtype))
-
-    return graphs.sum(count, graphs.width)
+        own = column_minima(x)
+        found = column_sums(x, lambda values, own: values.abs() == own, own)[columns]
+        before, least = least, least.minimum(own[columns])
+        count = count * (before == least) + found * (own[columns] == least)
+    return graphs.over_ranks(count * (least == graphs.over_ranks(least.clone(), "MIN")))

@@ -13,20 +13,23 @@ from pyg_mer.sparse import SparseMatrix
 
 # A node's dense rows count as this many entries, so a pool takes about the memory of the columns.
 ENTRIES_A_NODE = 64
+# Sparse graphs are joined to at least this size, below which the calls cost more than the entries.
+SMALLEST_POOL = 2**15
 
 
 def pooled(graphs: Iterable[InputGraph], width: int) -> Iterator[InputGraph]:
-    """The same nodes, with small graphs joined until their `_size` reaches `width`."""
+    """The same nodes, with small graphs joined until their `_size` reaches at least `width`."""
     pool: list[InputGraph] = []
     held = 0
     for graph in graphs:
         size = _size(graph)
-        if size >= width:
+        full = width if isinstance(graph.x, Tensor) else max(width, SMALLEST_POOL)
+        if size >= full:
             yield graph
             continue
         pool.append(graph)
         held += size
-        if held >= width:
+        if held >= full:
             yield _union(pool)
             pool, held = [], 0
     if pool:

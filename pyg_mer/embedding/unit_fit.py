@@ -53,20 +53,24 @@ def fit_units(
     words_a_node = float(density @ share) / (bag or 1)
     peers = max(words_a_node, 1) ** bag * max(columns, 1) ** (1 - bag)
     size, offset = peers ** (-1 / order), scales.mean
-    weight = inverse_power(scales.deviation).where(census.is_number, CATEGORY_WEIGHT)
+    # Among a million hashed words, arithmetic on every column would take most of a fit.
+    places = (is_measured | ~census.is_number).nonzero()[:, 0]
+    is_number, own_density = census.is_number[places], density[places]
+    weight = inverse_power(scales.deviation[places]).where(is_number, CATEGORY_WEIGHT)
     if words is not None:
         typical = density.square() @ share / (density @ share)
         least = (SPARSE_WEIGHT * typical.sqrt()).clamp(max=1)
-        weight *= (least + (1 - least) * density**STEEPNESS).where(census.is_number, 1) ** bag
+        weight *= (least + (1 - least) * own_density**STEEPNESS).where(is_number, 1) ** bag
         # Among words, a column that is often 0 stays sparse.
-        at_zero = from_median(torch.zeros_like(offset), *scales[:3])
-        offset = offset.where(density >= FULL_SHARE, at_zero)
+        sparse = places[own_density < FULL_SHARE]
+        offset[sparse] = from_median(offset[sparse] * 0, *(each[sparse] for each in scales[:3]))
+    weight = torch.zeros_like(share).index_put_((places,), size * weight * (1 - share[places]))
 
     total = [] if words is None else [TOTAL_WEIGHT * bag * min(peers, MOST_PEERS) ** (-1 / order)]
     flagged, flag_weights = _gap_columns(graphs, census, share, order)
     return units._replace(
         word_share=share,
-        measured_weight=size * weight * (1 - share),
+        measured_weight=weight,
         offset=offset,
         median=scales.median,
         inverse_scale=scales.inverse_scale,
@@ -80,10 +84,13 @@ def _gap_columns(
     graphs: Passes[InputGraph], census: Census, word_share: Tensor, order: int
 ) -> tuple[Tensor, Tensor]:
     """The columns whose gaps get a column, and what each of those counts."""
-    gaps = (census.num_nodes - census.known) * (census.known > 0)
-    flagged = (gaps * (word_share < 0.5)).nonzero()[:, 0]
-    weights = gaps.new_full(flagged.shape, GAP_WEIGHT)
-    if (gaps := gaps * (word_share >= 0.5)).any():
+    places = (census.known < census.num_nodes).nonzero()[:, 0]
+    places = places[census.known[places] > 0]
+    flagged, words = places[word_share[places] < 0.5], places[word_share[places] >= 0.5]
+    weights = word_share.new_full(flagged.shape, GAP_WEIGHT)
+    if len(words):
+        gaps = torch.zeros_like(word_share)
+        gaps[words] = census.num_nodes - census.known[words]
         chosen = distinct_gaps(graphs, gaps)[:MOST_WORD_FLAGS]
         # Together they count as one word, or scattered gaps would drown the words.
         crowd = max(float(gaps[chosen].sum()) / census.num_nodes, 1) ** (1 / order)

@@ -66,8 +66,10 @@ class ColumnUnits(NamedTuple):
     @property
     def is_full(self) -> Tensor:
         """The columns whose zeros do not stay zero."""
-        zeros = torch.zeros_like(self.offset)
-        return self.offset != from_median(zeros, self.median, self.inverse_scale, self.limit)
+        is_full = self.offset.bool() | self.median.bool()
+        places = is_full.nonzero()[:, 0]
+        *scales, offset = (each[places] for each in self._by_column[:4])
+        return is_full.index_put_((places,), offset != from_median(offset * 0, *scales))
 
     def used_columns(self, frequency: Tensor) -> Tensor:
         """Which columns of the result have entries, if those of `x` have this many."""

@@ -52,8 +52,11 @@ def test_two_processes_equal_one_on_all_graphs(tmp_path):
     graphs = [planted_graph(30 + 9 * seed, seed=seed) for seed in range(3)]
     for graph in graphs:
         graph.x = graph.x.double()
+    for graph in graphs[1:]:
+        graph.x[:, :3] *= 2  # Only all ranks together show that these columns vary.
     torch.multiprocessing.spawn(fit_shards, (tmp_path, graphs), nprocs=2)
     expected = [LowRankEmbedding(d, readout=name).fit(graphs).state_dict() for d, name, _ in CASES]
+    assert expected[0]["word_share"][:3].min() < 1
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, atol=1e-5, rtol=0)
     union = LowRankEmbedding(16).fit(table_shards(1)[1]).state_dict()

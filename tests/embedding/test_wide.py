@@ -95,3 +95,14 @@ def test_a_call_follows_a_new_fit_and_a_load():
 def test_a_pool_is_no_larger_than_the_columns_call_for():
     graphs = [read_input(hashed_graph(seed, 2000)) for seed in range(20)]
     assert [pool.num_nodes for pool in pooled(graphs, 2000)] == [30] * 6 + [20]
+
+
+def test_small_sparse_graphs_are_joined_up_to_a_bound(monkeypatch):
+    graphs = [planted_graph(30, seed=seed) for seed in range(40)]
+    for graph in graphs:
+        graph.x = graph.x.double().to_sparse()
+    expected = LowRankEmbedding(8).fit(graphs).state_dict()
+    monkeypatch.undo()
+    sizes = [pool.num_nodes for pool in pooled(map(read_input, graphs), 40)]
+    assert sizes == [480, 480, 240]  # A graph counts about 2,100, so sixteen fill a pool.
+    assert_close(LowRankEmbedding(8).fit(graphs).state_dict(), expected, atol=1e-5, rtol=0)
