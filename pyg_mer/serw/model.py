@@ -69,7 +69,9 @@ class MERGCN(BasicGNN):
         out_channels: The output width. If None, the last layer is a hidden one.
         heads: The heads of each hidden layer.
         output_heads: The heads of the output layer.
-        dropout: The probability of dropping a weight, and a feature between layers.
+        dropout: The probability of dropping a feature between layers.
+        edge_dropout: The probability of dropping an edge's weight in a head. By default it is
+            `dropout`, as for the attention of PyG's `GAT`.
         input_dropout: The probability of dropping an input feature. It touches only the
             non-zeros of a sparse `x`.
         node_dropout: The probability of dropping all the input features of a node.
@@ -99,6 +101,7 @@ class MERGCN(BasicGNN):
         output_heads: int = 1,
         *,
         dropout: float = 0.0,
+        edge_dropout: float | None = None,
         input_dropout: float = 0.0,
         node_dropout: float = 0.0,
         output_hops: int | None = None,
@@ -112,6 +115,8 @@ class MERGCN(BasicGNN):
         heads = as_count("heads", heads)
         output_heads = as_count("output_heads", output_heads)
         check_probability("dropout", dropout)
+        edge_dropout = dropout if edge_dropout is None else edge_dropout
+        check_probability("edge_dropout", edge_dropout)
         check_probability("input_dropout", input_dropout)
         check_probability("node_dropout", node_dropout)
         check_fits_memory(
@@ -126,6 +131,7 @@ class MERGCN(BasicGNN):
                 "'output_heads' and 'output_hops', and use 'heads' and 'hops'."
             )
         kwargs.update(output_hops=output_hops, heads=heads, output_heads=output_heads)
+        kwargs.update(edge_dropout=edge_dropout)
         super().__init__(
             in_channels, hidden_channels, num_layers, out_channels, dropout, act, **kwargs
         )
@@ -137,7 +143,7 @@ class MERGCN(BasicGNN):
 
     def init_conv(self, in_channels: int, out_channels: int, **kwargs: Any) -> SERWConv:
         heads, output_heads, output_hops = map(kwargs.pop, ("heads", "output_heads", "output_hops"))
-        kwargs["dropout"] = self.dropout.p
+        kwargs["dropout"] = kwargs.pop("edge_dropout")
         if is_building_output_layer(self):
             kwargs.update(
                 {"concat": False} | ({} if output_hops is None else {"hops": output_hops})

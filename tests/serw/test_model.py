@@ -100,6 +100,25 @@ def test_dropout_follows_torchs_seed():
     assert not torch.allclose(outputs[0], outputs[2])
 
 
+@pytest.mark.parametrize(
+    ("options", "of_edges", "of_features"),
+    [
+        ({"dropout": 0.5}, 0.5, 0.5),
+        ({"dropout": 0.5, "edge_dropout": 0}, 0, 0.5),
+        ({"edge_dropout": 0.25}, 0.25, 0),
+    ],
+)
+def test_edges_and_features_may_be_dropped_at_different_rates(options, of_edges, of_features):
+    model, x = MERGCN(4, 8, 2, 3, 4, **options), torch.ones(500, 4)
+    for conv in model.convs:
+        inputs = x.repeat(1, conv.in_channels // 4), torch.randint(500, (2, 4000))
+        weights = conv(*inputs, return_attention_weights=True)[1][1]
+        assert (weights == 0).float().mean() == pytest.approx(of_edges, abs=0.05)
+    assert (model.dropout(x) == 0).float().mean() == pytest.approx(of_features, abs=0.05)
+    with pytest.raises(ValueError, match="edge_dropout"):
+        MERGCN(4, 8, 2, 3, edge_dropout=1.5)
+
+
 def test_the_output_layer_may_have_hops_of_its_own():
     assert [conv.hops for conv in MERGCN(4, 8, 3, 3, hops=2).convs] == [2, 2, 2]
     assert [conv.hops for conv in MERGCN(4, 8, 3, 3, output_hops=5).convs] == [1, 1, 5]
