@@ -42,6 +42,7 @@ PAGES = {
         "MERGCN's variants on PPI", "mergcn.accuracy --recipes thesis --datasets PPI"
     ),
     "heads": Page("MERGCN on eleven data sets", "mergcn.accuracy --recipes heads skip"),
+    "tuned": Page("MERGCN, GCN and GAT after the same search", "mergcn.tuned"),
     "mixture": Page("Choosing the mixed heads", "mergcn.mixture"),
     "sampling": Page("Neighbour sampling", "mergcn.sampling"),
     "propagation": Page("Label propagation on the graph alone", "propagation.accuracy"),

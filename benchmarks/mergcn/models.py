@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.nn import GAT
+from torch_geometric.nn import GAT, GCN, GCNConv, Linear
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.nn.inits import glorot
 
@@ -26,6 +26,8 @@ MODELS = [*VARIANTS, "control", "GCN", "GAT"]
 
 def weigh(name: str, data: Data, settings: Settings) -> Data:
     """Adds the loops, and the weights that the named model needs as `edge_values`."""
+    if settings.linear_head:
+        return Data(data.x, data.edge_index, y=data.y)
     heads = 1 if name == "GCN" else max(settings.heads, settings.output_heads)
     if name in VARIANTS:
         index, values = serw_norm(data.edge_index, None, data.num_nodes, heads=heads, variant=name)
@@ -72,8 +74,43 @@ class AttentionModel(MERGCN):
         return AttentionLayer(super().init_conv(*widths, **options))
 
 
+class GCNConvWithSkip(torch.nn.Module):
+    """PyG's `GCNConv` has no `residual`. This is the one of `GATConv` and `SERWConv`."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.conv = GCNConv(in_channels, out_channels)
+        self.res = Linear(in_channels, out_channels, bias=False, weight_initializer="glorot")
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Tensor:
+        return self.conv(x, edge_index, edge_weight) + self.res(x)
+
+
+class GCNWithSkips(GCN):
+    def init_conv(self, *widths: int, residual: bool) -> torch.nn.Module:
+        return (GCNConvWithSkip if residual else GCNConv)(*widths)
+
+
+def _with_linear_head(name: str, sizes: tuple[int, ...], settings: Settings) -> torch.nn.Module:
+    """Each layer is followed by a norm, ReLU and dropout. No edge weight is dropped."""
+    options = {key: getattr(settings, key) for key in ("dropout", "residual", "norm")}
+    options |= {"act": "relu", "jk": "last"}
+    if settings.norm == "layer_norm":
+        options["norm_kwargs"] = {"mode": "node"}  # PyG's default takes all nodes together.
+    if name == "MERGCN":
+        return MERGCN(*sizes, settings.heads, variant=settings.variant, edge_dropout=0, **options)
+    if name == "GCN":
+        return accelerate(GCNWithSkips(*sizes, **options))
+    model = GAT(*sizes, heads=settings.heads, **options)
+    for conv in model.convs:
+        conv.dropout = 0.0
+    return accelerate(model)
+
+
 def build(name: str, in_channels: int, out_channels: int, settings: Settings) -> torch.nn.Module:
     sizes = (in_channels, settings.hidden_channels, settings.num_layers, out_channels)
+    if settings.linear_head:
+        return _with_linear_head(name, sizes, settings)
     options = {key: getattr(settings, key) for key in ("heads", "dropout", "residual", "norm")}
     if name == "GAT" and settings.stock:
         return accelerate(GAT(*sizes, add_self_loops=False, **options))
@@ -85,5 +122,5 @@ def build(name: str, in_channels: int, out_channels: int, settings: Settings) ->
 
 
 def run(model: torch.nn.Module, data: Data) -> Tensor:
-    weights = {"edge_serw": data.edge_values} if isinstance(model, MERGCN) else {}
+    weights = {"edge_serw": data.get("edge_values")} if isinstance(model, MERGCN) else {}
     return model(data.x, data.edge_index, **weights)

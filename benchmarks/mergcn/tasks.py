@@ -59,9 +59,11 @@ def _random_split(count: int, shares: tuple[float, float], seed: int) -> tuple[T
     return order.tensor_split([int(shares[0] * count), int(sum(shares) * count)])
 
 
-def node_split(data: Data, seed: int) -> tuple[Tensor, ...]:
+def node_split(
+    data: Data, seed: int, shares: tuple[float, float] = (0.1, 0.1)
+) -> tuple[Tensor, ...]:
     if "train_mask" not in data:
-        return _random_split(data.num_nodes, (0.1, 0.1), seed)
+        return _random_split(data.num_nodes, shares, seed)
     masks = [data[f"{part}_mask"].view(data.num_nodes, -1) for part in ("train", "val", "test")]
     return tuple(mask_to_index(mask[:, seed % mask.size(1)]) for mask in masks)
 
@@ -97,10 +99,12 @@ def load_task(
         split = _random_split(len(graphs), (0.6, 0.2), seed)
         return Task(*([collate(ids) for ids in part.split(128)] for part in split), num_classes)
 
-    local = shortcut and settings.norm is None and not settings.consistency
+    # Norms, the consistency loss and layers that derive their own weights need the whole graph.
+    local = shortcut and not (settings.norm or settings.consistency or settings.linear_head)
     reach = (settings.num_layers - 1) * settings.hops + settings.output_hops if local else None
     data = weigh(graphs[0])
-    parts = [[_around(data, nodes, reach)] for nodes in node_split(graphs[0], seed)]
+    split = node_split(graphs[0], seed, (settings.train_share, settings.validation_share))
+    parts = [[_around(data, nodes, reach)] for nodes in split]
     if name in PLANETOID:
         for (part,) in parts:
             part.x = part.x.to_sparse_csr()
