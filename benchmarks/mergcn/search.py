@@ -22,16 +22,28 @@ MOST_TRIAL_EPOCHS = 500
 
 
 class Search(NamedTuple):
+    start: Settings
     chosen: Settings
-    trials: dict[Settings, list[Run]]
+    # For each setting, the mean validation score of each of its values
+    steps: dict[str, dict[Any, float]]
+    trials: list[list[Run]]
 
 
-def climb(choices: dict[str, list[Any]], merit: Callable[[Settings], float]) -> Settings:
+def climb(choices: dict[str, list[Any]], trial: Callable[[Settings], list[Run]]) -> Search:
     """Starts from the first values, and gives each setting in turn its best value."""
-    best = Settings(**{name: values[0] for name, values in choices.items()})
+    start = best = Settings(**{name: values[0] for name, values in choices.items()})
+    trials, steps = {best: trial(best)}, {}
+
+    def merit(settings: Settings) -> float:
+        if settings not in trials:
+            trials[settings] = trial(settings)
+        return mean(run["validation"] for run in trials[settings])
+
     for name, values in choices.items():
-        best = max((replace(best, **{name: value}) for value in values), key=merit)
-    return best
+        if len(values) > 1:
+            steps[name] = {value: merit(replace(best, **{name: value})) for value in values}
+            best = replace(best, **{name: max(values, key=steps[name].__getitem__)})
+    return Search(start, best, steps, list(trials.values()))
 
 
 def timed_run(dataset: str, model: str, settings: Settings, *more: Any) -> Run:
@@ -56,12 +68,8 @@ def runs(
 
 
 def search(dataset: str, model: str, splits: int, options: argparse.Namespace) -> Search:
-    trials: dict[Settings, list[Run]] = {}
+    def trial(settings: Settings) -> list[Run]:
+        brief = replace(settings, epochs=min(settings.epochs, MOST_TRIAL_EPOCHS))
+        return runs(dataset, model, brief, splits, options)
 
-    def merit(settings: Settings) -> float:
-        if settings not in trials:
-            brief = replace(settings, epochs=min(settings.epochs, MOST_TRIAL_EPOCHS))
-            trials[settings] = runs(dataset, model, brief, splits, options)
-        return mean(run["validation"] for run in trials[settings])
-
-    return Search(climb(LAYER_CHOICES[model] | read_choices(dataset, "search"), merit), trials)
+    return climb(LAYER_CHOICES[model] | read_choices(dataset, "search"), trial)
