@@ -1,13 +1,14 @@
 """MERGCN, GCN and GAT, each tuned by the same search."""
 
 import argparse
+from dataclasses import replace
 from statistics import mean, stdev
 from typing import NamedTuple
 
 from benchmarks import harness
 from benchmarks.accelerate import timing
 from benchmarks.mergcn.search import LAYER_CHOICES, MOST_TRIAL_EPOCHS, Run, Search, runs, search
-from benchmarks.mergcn.settings import RECIPES, as_toml, read_settings
+from benchmarks.mergcn.settings import RECIPES, Settings, as_toml, read_settings
 
 # The numbers of splits for a trial and for the final score. The cheapest graph comes first.
 SPLITS = {"squirrel": (3, 10), "Tolokers": (1, 5), "Computers": (1, 3), "minesweeper": (1, 3)}
@@ -23,8 +24,8 @@ logits. No edge is dropped. GCN and GAT are PyG's layers after `accelerate`.
 Every model starts from the same settings, and gives each in turn the value with the best validation
 score. The `search` table of a graph's [recipe](../mergcn/recipes) lists them. Before those,
 `MERGCN` chooses the variant of its eight heads and GAT its number of heads, so GCN has two trials
-fewer. A trial has at most {MOST_TRIAL_EPOCHS} epochs. Every run stops early, and is tested at its
-best epoch on validation data.
+fewer. Every run stops early, and is tested at its best epoch on validation data. A trial has at
+most {MOST_TRIAL_EPOCHS} epochs.
 
 Scores are mean ± standard deviation over splits, each with a seed of its own: ROC AUC on
 minesweeper and Tolokers, and otherwise accuracy. The splits are the public ones, and on Computers
@@ -44,6 +45,11 @@ class Outcome(NamedTuple):
     final: list[Run]
 
 
+class Comparison(NamedTuple):
+    outcomes: dict[str, Outcome]
+    control: list[Run]
+
+
 def tune(dataset: str, model: str, options: argparse.Namespace) -> Outcome:
     trial_splits, final_splits = SPLITS[dataset]
     found = search(dataset, model, trial_splits, options)
@@ -53,16 +59,23 @@ def tune(dataset: str, model: str, options: argparse.Namespace) -> Outcome:
     return Outcome(found, *both)
 
 
-def tune_all(options: argparse.Namespace) -> dict[str, dict[str, Outcome]]:
+def compare(dataset: str, options: argparse.Namespace) -> Comparison:
+    outcomes = {model: tune(dataset, model, options) for model in LAYER_CHOICES}
+    # GCN has no variant. With the default one, the runs that it already has can serve.
+    settings = replace(outcomes["MERGCN"].search.chosen, variant=Settings.variant)
+    return Comparison(outcomes, runs(dataset, "GCN", settings, SPLITS[dataset][1], options))
+
+
+def tune_all(options: argparse.Namespace) -> dict[str, Comparison]:
     """With `--stored`, a graph is left out unless all its runs are there."""
-    outcomes = {}
+    comparisons = {}
     for dataset in options.datasets:
         try:
-            outcomes[dataset] = {model: tune(dataset, model, options) for model in LAYER_CHOICES}
+            comparisons[dataset] = compare(dataset, options)
         except LookupError:
             if not options.stored:
                 raise
-    return outcomes
+    return comparisons
 
 
 def score(final: list[Run]) -> str:
@@ -79,22 +92,24 @@ def total(key: str, some_runs: list[Run]) -> float:
     return sum(run[key] for run in some_runs)
 
 
-def print_scores(outcomes: dict[str, dict[str, Outcome]]) -> None:
+def print_scores(comparisons: dict[str, Comparison]) -> None:
     def column(dataset: str) -> dict[str, object]:
-        final = {model: outcome.final for model, outcome in outcomes[dataset].items()}
+        outcomes, control = comparisons[dataset]
+        final = {model: each.final for model, each in outcomes.items()} | {"Control": control}
+        ours, *peers = final
         return {
             **{model: score(each) for model, each in final.items()},
-            **{f"MERGCN minus {peer}": lead(final["MERGCN"], final[peer]) for peer in QUOTED},
-            **{
-                f"{model} before the search": score(outcome.before)
-                for model, outcome in outcomes[dataset].items()
-            },
+            **{f"{ours} minus {peer}": lead(final[ours], final[peer]) for peer in peers},
+            **{f"{model} before the search": score(x.before) for model, x in outcomes.items()},
             **{f"{peer}, quoted": QUOTED[peer].get(dataset, "") for peer in QUOTED},
             "Splits": SPLITS[dataset][1],
         }
 
-    text = "A difference is the mean over the same splits, ± its standard error."
-    print_columns("Test scores", text, {dataset: column(dataset) for dataset in outcomes})
+    text = (
+        "The control is GCN with the settings that `MERGCN` chose, and shows what the walks add. "
+        "A difference is the mean over the same splits, ± its standard error."
+    )
+    print_columns("Test scores", text, {dataset: column(dataset) for dataset in comparisons})
 
 
 def print_search(dataset: str, outcomes: dict[str, Outcome]) -> None:
@@ -166,15 +181,15 @@ def main() -> None:
     if options.shipped:
         timing.apart(True, print_shipped, options)
         return
-    outcomes = timing.apart(True, tune_all, options)
+    comparisons = timing.apart(True, tune_all, options)
     print(INTRODUCTION)
-    if missing := [name for name in options.datasets if name not in outcomes]:
+    if missing := [name for name in options.datasets if name not in comparisons]:
         print(f"Not measured yet: {', '.join(missing)}.\n")
-    print_scores(outcomes)
-    for dataset, each in outcomes.items():
-        print_search(dataset, each)
+    print_scores(comparisons)
+    for dataset, (outcomes, _) in comparisons.items():
+        print_search(dataset, outcomes)
         if options.save:
-            save_recipes(dataset, each)
+            save_recipes(dataset, outcomes)
 
 
 if __name__ == "__main__":
