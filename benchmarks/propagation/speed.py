@@ -2,15 +2,26 @@
 
 import torch
 
-from benchmarks.harness import Results, argument_parser, figure, print_section
+from benchmarks.harness import Results, apart, argument_parser, figure, print_section
 from benchmarks.propagation.data import DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.report import print_protocol
-from benchmarks.propagation.timings import METHODS, graph_alone, neighbor_search, with_features
+from benchmarks.propagation.timings import (
+    CLASSES,
+    FEATURES,
+    MESH_LABELS,
+    METHODS,
+    graph_alone,
+    large_graph,
+    mesh,
+    neighbor_search,
+    with_features,
+)
 
 
 def main() -> None:
     parser = argument_parser(__doc__, seeds=3)
     parser.add_argument("--points", type=int, default=100_000, help="for the search")
+    parser.add_argument("--nodes", type=int, default=1_000_000, help="of the large graph")
     options = parser.parse_args()
     results = Results(f"propagation-speed-{torch.get_num_threads()}-threads", options)
     print_protocol("All are wall times, after a call to warm up.")
@@ -36,6 +47,30 @@ def main() -> None:
         "From raw input to probabilities with `x=` on the public split, as the median of 3 calls.",
         ["Data", "Seconds"],
         [[name, figure(time)] for name, time in times.items()],
+    )
+
+    meshes = {side: results.get(["mesh", side], mesh, side, options) for side in (100, 316)}
+    print_section(
+        "Meshes",
+        f"Labels must travel far on a square grid. It has {MESH_LABELS} of them, of two classes, "
+        f"and {options.seeds} draws. Many of its nodes look alike, so the last column gives the "
+        "percentage of predictions that change when the nodes are renumbered.",
+        ["Nodes", "Seconds", "Ratio", "Changed by renumbering"],
+        [
+            [f"{side**2:,}", figure(time), f"{time / meshes[100][0]:.1f}x", f"{changed:.1f}"]
+            for side, (time, changed) in meshes.items()
+        ],
+    )
+
+    size = options.nodes
+    time, peak, right = results.get([size, "x"], apart, large_graph, size, torch.get_num_threads())
+    print_section(
+        "A large graph with features",
+        f"One call on the CPU in a new process, with {CLASSES} planted classes, {FEATURES} dense "
+        "features, 10 neighbours a node and a tenth of the nodes labelled. The peak is the "
+        "resident size of the whole process.",
+        ["Nodes", "Seconds", "Peak, GiB", "Accuracy"],
+        [[f"{size:,}", figure(time), f"{peak:.1f}", f"{right:.1f}"]],
     )
 
     exact, approximate = (

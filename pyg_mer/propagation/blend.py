@@ -1,6 +1,6 @@
 """The default: experts score every node, and their out-of-fold scores decide what each weighs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,19 +12,20 @@ from pyg_mer.progress import progress_bar
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.experts import diffusion, from_beliefs, ridge, spread_errors
+from pyg_mer.propagation.fixed import ABSENT
 from pyg_mer.propagation.prior import Hints
 from pyg_mer.propagation.problem import Problem, pose
 from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
 from pyg_mer.propagation.solver import Convergence, Stopping
-from pyg_mer.propagation.splits import Splits, node_keys
-from pyg_mer.propagation.views import make_views
-from pyg_mer.propagation.weights import cross_fitted, fit_weights
+from pyg_mer.propagation.splits import Splits, deal, node_keys
+from pyg_mer.propagation.views import Views, make_views
+from pyg_mer.propagation.weights import fit_weights
 from pyg_mer.sparse import SparseMatrix
 
 
 class Blended(NamedTuple):
     logits: Tensor  # [nodes, tasks, classes], from all labels
-    held_out: Tensor  # [labels, tasks, classes], each from the other folds' labels
+    held_out: Tensor  # [labels, tasks, classes], the logits to which the weights were fitted
     weights: dict[str, Any]  # of each source: a number, or a list with one for each task
     decay: float
     convergence: Convergence
@@ -32,53 +33,63 @@ class Blended(NamedTuple):
 
 @dataclass(frozen=True)
 class Blend:
-    """The settings of the blend, which runs when called."""
+    """The settings of the blend and its evidence, which share no memory with the caller's."""
 
     decay: float | Literal["auto"]
     stopping: Stopping
     progress: bool | None
+    views: Views = field(default_factory=dict)
+    prior: Tensor | None = None
     gamma: float | None = None
     balanced: bool = False
-    cross_fit: bool = False  # whether `held_out` is reported, and so worth weights of its own
 
-    def __call__(self, problem: Problem, x: object = None, prior: Tensor | None = None) -> Blended:
-        labels, keys = problem.labels, node_keys(problem)
-        entries = labels.num_nodes * labels.rows[0].numel()
-        folds = min(constants.FOLDS, max(constants.BUDGET // entries - 1, 2))
+    def reading(self, problem: Problem, x: object, prior: Tensor | None = None) -> "Blend":
+        """Does the work that needs no labels."""
+        labels = problem.labels
+        columns, scores = labels.rows[0].numel(), 12 * (_count_folds(problem) + 1)
         check_fits_memory(
-            12 * (folds + 1) * entries * labels.rows.itemsize,  # About a dozen scores are held.
-            keys.device,
-            f"'y' has {labels.rows[0].numel()} classes or tags for {labels.num_nodes} nodes",
+            scores * labels.num_nodes * columns * labels.rows.itemsize,  # A dozen experts are held.
+            labels.rows.device,
+            f"'y' has {columns} classes or tags for {labels.num_nodes} nodes",
             "Predict fewer at a time, or pass a fixed 'gamma' and no 'x' or 'prior'.",
         )
-        splits, walk = Splits(labels, keys, folds), random_walk(problem.graph.adjacency)
-        hints = None if prior is None else Hints.of(prior, walk, splits)
-        expected = dict(constants.WITHOUT_X) if x is None else _expected_with_x(problem, splits)
-        tol = self.stopping.tol
-        with progress_bar("Label propagation", self.progress, " steps", total=4) as bar:
-            views = make_views(problem, x, keys, self.progress)
-            bar.update()
+        views = make_views(problem, x, node_keys(problem), self.progress)
+        return replace(self, views=views, prior=prior)
+
+    @property
+    def graph_alone(self) -> bool:
+        return self.prior is None and "smoothed features" not in self.views
+
+    def __call__(self, problem: Problem) -> Blended:
+        labels, walk = problem.labels, random_walk(problem.graph.adjacency)
+        splits = Splits(labels, node_keys(problem), _count_folds(problem))
+        hints = None if self.prior is None else Hints.of(self.prior, walk, splits)
+        embedding = self.views.get("smoothed features")
+        expected = [constants.GRAPH]
+        if embedding is not None:
+            expected = [constants.BOTH, constants.GRAPH, constants.FEATURES]
+        with progress_bar("Label propagation", self.progress, " steps", total=3) as bar:
             experts, decay, convergence = diffusion(
                 problem, splits, self.gamma, self.decay, self.stopping
             )
             bar.update()
-            embedding = views.get("smoothed features")
-            experts |= {name: ridge(views.pop(name), splits, tol) for name in list(views)}
+            tol = self.stopping.tol
+            experts |= {name: ridge(view, splits, tol) for name, view in self.views.items()}
             bar.update()
             memorised = hints is not None and hints.is_memorised(
                 fit_weights(experts, expected, splits).logits(experts), splits
             )
             if hints is not None and not memorised:
                 experts |= hints.experts(splits)
-                expected |= constants.WITH_PRIOR
+                expected = [constants.GRAPH | constants.PRIOR, constants.GRAPH, constants.FEATURES]
             # Until it is self-trained, the embedding stands in for that source too.
-            both = expected.get("self-trained features", 0) + expected.get("smoothed features", 0)
-            first = fit_weights(experts, expected | {"smoothed features": both}, splits)
+            names = "smoothed features", "self-trained features"
+            untrained = [e | {names[0]: sum(e.get(name, 0) for name in names)} for e in expected]
+            first = fit_weights(experts, untrained, splits)
             logits = first.logits(experts)
             if splits.dispersion.min() < 0.999:  # A wrong class id says too little to pass on.
                 experts["neighbours' errors"] = spread_errors(logits, walk, splits)
-            graph_alone = x is None and prior is None
-            beliefs = _beliefs(logits, first.offsets, splits, walk if graph_alone else None)
+            beliefs = _beliefs(logits, first.offsets, splits, walk if self.graph_alone else None)
             experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
             weights = fit_weights(experts, expected, splits)
             logits = weights.logits(experts)
@@ -89,25 +100,39 @@ class Blend:
             logits = hints.pooled(logits, held_out, shares, splits)
         else:
             logits += pull(logits, shares, splits)
-        if self.cross_fit:
-            held_out = cross_fitted(experts, expected, splits)
         # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
         one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
-        usual = splits.shares[0]
         if hints is not None and one_class.any():
-            smoothed = hints.smoothed(walk)
-            logits = smoothed.where(one_class, logits)
-            held_out = smoothed[labels.nodes].where(one_class, held_out)
-            sizes = softmax(smoothed[: labels.num_rows]).mean(0)
-            shares, usual = sizes.where(one_class, shares), sizes.where(one_class, usual)
+            logits = hints.smoothed(walk).where(one_class, logits)
+            shares = softmax(logits[: labels.num_rows]).mean(0).where(one_class, shares)
         if self.balanced:
-            held_out, logits = held_out - usual.log(), logits - shares.log()
+            logits = logits - shares.log()
+        if self.graph_alone:
+            logits = logits.where(problem.reached()[:, None, None], labels.frequencies().log())
+        if hints is None:  # Only a prior can predict what no label has.
+            logits.masked_fill_(splits.counts[0] == 0, ABSENT)
         named = {
             name: (w * ~one_class).squeeze().tolist() for name, w in weights.of_experts.items()
         }
         return Blended(logits, held_out, named, decay, convergence)
 
-    def from_positives(self, problem: Problem, x: object) -> Tensor:
+    def cross_validate(self, problem: Problem) -> Tensor:
+        """`[labels, tasks, classes]`: each label's logits from a whole run without its fold.
+
+        The experts' own folds would not do, as their weights are fitted to all labels.
+        """
+        labels, quiet = problem.labels, replace(self, progress=False)
+        fold = deal(labels.nodes, node_keys(problem)) % constants.FOLDS
+        logits, count = torch.zeros_like(labels.rows), int(fold.max()) + 1
+        with progress_bar("Cross-validation", self.progress, " folds", total=count) as bar:
+            for number in range(count if count > 1 else 0):
+                own = fold == number
+                rest = labels._replace(nodes=labels.nodes[~own], rows=labels.rows[~own])
+                logits[own] = quiet(pose(problem.graph, rest)).logits[labels.nodes[own]]
+                bar.update()
+        return logits
+
+    def from_positives(self, problem: Problem) -> Tensor:
         """`[nodes, 1, 1]`: each node's odds of being labelled, over their mean. There is one class.
 
         All other nodes stand in for negatives, as in Elkan and Noto (2008), so every node's odds
@@ -117,36 +142,13 @@ class Blend:
         positive = labels.is_labelled()[: labels.num_rows, None].to(labels.rows.dtype)
         nodes = torch.arange(labels.num_rows, device=positive.device)
         everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
-        # Weights of each fold's own would rank the folds on different scales.
-        odds = (
-            replace(self, cross_fit=False)(pose(problem.graph, everyone), x)
-            .held_out.diff()
-            .double()
-            .exp()
-        )
+        odds = self(pose(problem.graph, everyone)).held_out.diff().double().exp()
         return (odds / odds.mean()).to(positive.dtype)
 
 
-def _expected_with_x(problem: Problem, splits: Splits) -> dict[str, float]:
-    """What each source is expected to weigh, given how many labels there are and where."""
-    # A label alone in its component cannot vouch for the edges, so they keep their full weight.
-    components = problem.graph.components
-    part = components.index[problem.labels.nodes]
-    alone = (part.bincount()[part] == 1) & (components.sizes[part] > 1)
-    share = float(alone.float().mean())
-    expected = constants.WITH_X | {
-        name: share * weight + (1 - share) * constants.WITH_X.get(name, 0)
-        for name, weight in constants.WITHOUT_X.items()
-    }
-    moved = constants.OWN_FEATURES_GAIN * (1 - _scarcity(splits))
-    expected["own features"] += moved
-    expected["self-trained features"] -= moved
-    return expected
-
-
-def _scarcity(splits: Splits) -> float:
-    """1 for a few labels, and 0 for very many."""
-    return 1 / (1 + (splits.total / constants.MANY_LABELS) ** 2)
+def _count_folds(problem: Problem) -> int:
+    entries = problem.labels.num_nodes * problem.labels.rows[0].numel()
+    return min(constants.FOLDS, max(constants.BUDGET // entries - 1, 2))
 
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:
@@ -156,4 +158,4 @@ def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)
     # Many labels are best passed on at their true odds, and soft labels on their own scale.
-    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * _scarcity(splits))))
+    return splits.hold(softmax(logits.lerp_(sharp, splits.dispersion * splits.scarcity)))

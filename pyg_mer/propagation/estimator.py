@@ -69,7 +69,6 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         gamma_: The `gamma` given, or `None` if it is automatic or `balanced` is set.
         ranking_: `ImbalancedResult.ranking` for the samples of `fit`, `[samples, classes]`.
         n_iter_: The number of solver steps.
-        estimated_accuracy_: The cross-validated accuracy, or `None` for a fixed `gamma`.
 
     Example:
         >>> X = [[0.0], [0.1], [0.3], [5.0], [5.1], [5.3]]
@@ -159,7 +158,6 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.reached_ = self._result.reached.numpy(force=True)
         self.gamma_ = self._result.gamma
         self.n_iter_ = self._result.iterations
-        self.estimated_accuracy_ = self._result.estimated_accuracy
         if len(classes) == 1:
             warnings.warn(
                 "All labels are of one class, so every sample is given it. To find the samples "
@@ -174,6 +172,12 @@ class ImbalancedLabelClassifier(ClassifierMixin, BaseEstimator):
                 f"frequencies: see 'reached_'. Label some of them, or {link}.",
                 stacklevel=3,
             )
+
+    @property
+    def estimated_accuracy_(self) -> float | None:
+        """The accuracy over four folds, computed when first read. `None` for a fixed `gamma`."""
+        check_is_fitted(self, "classes_")
+        return self._result.estimated_accuracy
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """The class probabilities of new samples, from their neighbours among those of `fit`."""

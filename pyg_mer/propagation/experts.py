@@ -10,6 +10,7 @@ from pyg_mer.linalg.cg import Search
 from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.fixed import Support
 from pyg_mer.propagation.potential import LEAST_DECAY, solve_potential
 from pyg_mer.propagation.problem import Problem, pose
 from pyg_mer.propagation.solver import Convergence, Stopping
@@ -35,6 +36,8 @@ def diffusion(
     # Scores span orders of magnitude, so rows get about the same length unless they are faint.
     size = towards.clamp_(-1e6, 1e6).norm(dim=2, keepdim=True)
     towards /= size.hypot(size.sqrt().mean(0).square_().clamp_(min=1e-4))
+    # One link to a label proves little, so what a node gets above its share counts by its links.
+    lift.sub_(1).mul_(Support(graph).of_nodes).add_(1)
     density = contrast(lift.relu_().add_(0.5).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
@@ -42,19 +45,28 @@ def diffusion(
 
 
 def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
-    """Regression on the labels with a penalty of 1, by conjugate gradients on all splits."""
+    """Regression on the labels with a penalty of 1, for all splits at once."""
     rows = view.index_select(0, splits.nodes)
     columns = rows.t().contiguous() if isinstance(rows, Tensor) else rows.t()
     # The root is halfway between counting each label and each class the same.
     targets = contrast(splits.centred(splits.truth[:, None]) * splits.shares.rsqrt())
-    search = Search.start(_times(columns, targets))
-    goal = tol * float(search.state[0])
-    for _ in range(constants.STEPS):
-        image = _times(columns, splits.centred(_times(rows, search.direction)))
-        search.step(image.add_(search.direction), goal)
-        if search.state[0] <= goal:
-            break
-    scores = _times(view, search.solution)
+    count = len(targets)
+    if count <= min(constants.MANY_LABELS, constants.BUDGET // max(view.shape[1], 1)):
+        identity = torch.eye(count, dtype=targets.dtype, device=targets.device)
+        kernel = splits.centred(_times(rows, _times(columns, identity[:, None, None])))
+        system = kernel[:, :, 0].transpose(0, 1) + identity  # The dual form is small.
+        dual = torch.linalg.solve(system, targets.flatten(2).transpose(0, 1))
+        found = _times(columns, dual.transpose(0, 1).reshape(targets.shape))
+    else:
+        search = Search.start(_times(columns, targets))
+        goal = tol * float(search.state[0])
+        for _ in range(constants.STEPS):
+            image = _times(columns, splits.centred(_times(rows, search.direction)))
+            search.step(image.add_(search.direction), goal)
+            if search.state[0] <= goal:
+                break
+        found = search.solution
+    scores = _times(view, found)
     return splits.scaled(scores.sub_(splits.mean(scores[splits.nodes])))
 
 
@@ -74,6 +86,10 @@ def from_beliefs(
     """The second round's experts. They read, and overwrite, the first round's probabilities."""
     near = walk @ beliefs.sub_(beliefs.mean(0))
     found = {"neighbours": near, "neighbours' neighbours": walk @ near}
+    wider, known = found["neighbours' neighbours"].clone(), beliefs[splits.nodes] * splits.seen
+    for _ in range(2, constants.HOPS // 2):
+        wider = walk @ splits.hold(wider, known)
+    found["wider neighbourhood"] = wider
     found |= {name: random_walk(matrix) @ beliefs for name, matrix in directions.items()}
     if isinstance(embedding, Tensor):
         # Regression on the beliefs of all nodes finds the classes' directions from few labels.

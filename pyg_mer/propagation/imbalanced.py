@@ -11,7 +11,7 @@ from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.fixed import ABSENT, Fixed, Support, fit_fixed
+from pyg_mer.propagation.fixed import Fixed, Support, fit_fixed
 from pyg_mer.propagation.labels import Form, as_classes, check_are_classes
 from pyg_mer.propagation.potential import Potential, solve_potential
 from pyg_mer.propagation.prior import count_classes, read_prior
@@ -26,10 +26,7 @@ class Given:
     """The inputs of a solve, and what a result computes from them only when asked."""
 
     problem: Problem
-    x: object
-    prior: Tensor | None
     blend: Blend
-    odds: Tensor | None = None  # The ranking from `x`, if the labels are of one class.
 
     @cached_property
     def potential(self) -> Potential:
@@ -48,16 +45,13 @@ class ImbalancedResult(PropagationResult):
     """A `PropagationResult` that also says how good it is, and ranks the nodes.
 
     Its `scores` are centred log-probabilities. For a fixed `gamma` on the graph alone they are
-    `gamma Z + b`, or `Z` over the label counts if balanced, and nothing is cross-validated: the
-    last three attributes are then `None`.
+    `gamma Z + b`, or `Z` over the label counts if balanced, and nothing is cross-validated:
+    `weights`, `out_of_fold` and `estimated_accuracy` are then `None`.
 
     Attributes:
         gamma: The value given, or `None` for automatic or balanced scores.
         decay: The value given, or the least that was chosen for any component.
         labelled: The ids of the labelled nodes, ascending.
-        out_of_fold: `[len(labelled), num_classes]`, their probabilities from the other labels.
-        estimated_accuracy: The share of the labels, or of their tags, that `out_of_fold` predicts.
-            It is `None` for labels of one class.
         weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
             The sources' scores have the same size, so that the weights compare.
     """
@@ -65,10 +59,9 @@ class ImbalancedResult(PropagationResult):
     gamma: float | None
     decay: float
     _given: Given = field(repr=False)
+    _blend: Blend = field(repr=False)
     _fitted: Fixed | Tensor = field(repr=False)  # the blend's logits
     labelled: Tensor = field(repr=False)
-    out_of_fold: Tensor | None = field(default=None, repr=False)
-    estimated_accuracy: float | None = None
     weights: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
@@ -76,6 +69,32 @@ class ImbalancedResult(PropagationResult):
         """Every node's most probable class, or with `multilabel` whether it has each tag."""
         multilabel = self._given.problem.labels.multilabel
         return self.probabilities > 0.5 if multilabel else super().predictions
+
+    @cached_property
+    def out_of_fold(self) -> Tensor | None:
+        """`[len(labelled), num_classes]`: those nodes' probabilities without their own labels.
+
+        When first read, it runs the model four more times, each without a quarter of the labels.
+        """
+        if self.weights is None:
+            return None
+        problem, blend = self._given.problem, self._blend
+        if "prior" not in self.weights and blend.prior is not None:  # It has learnt these labels.
+            blend = replace(blend, prior=None)
+        with plain_arithmetic(self.scores):
+            return problem.labels.widen(softmax(blend.cross_validate(problem)))
+
+    @property
+    def estimated_accuracy(self) -> float | None:
+        """The accuracy of `out_of_fold` on the labels or tags, or `None` for one class."""
+        labels = self._given.problem.labels
+        if labels.are_of_one_class() or self.out_of_fold is None:
+            return None
+        found = self.out_of_fold
+        guess = found[..., None] > 0.5 if labels.multilabel else found[:, None, labels.classes]
+        guess = guess.long() if labels.multilabel else guess.argmax(2, keepdim=True)
+        hits = labels.distributions().gather(2, guess)
+        return float((hits * labels.weights()).mean() / labels.weights().mean())
 
     @cached_property
     def ranking(self) -> Tensor:
@@ -88,8 +107,9 @@ class ImbalancedResult(PropagationResult):
         """
         given = self._given
         graph, labels, _ = given.problem
-        if given.odds is not None:
-            return labels.widen(given.odds)
+        if labels.rows.size(2) == 1 and given.blend.prior is None and not given.blend.graph_alone:
+            with plain_arithmetic(self.scores):
+                return labels.widen(given.blend.from_positives(given.problem))
         support, spread = Support(graph).of_nodes, graph.components.spread
         ranking = given.fading.ranking(given.fading.values, support, spread)
         return labels.widen(ranking[: labels.num_rows])
@@ -198,7 +218,7 @@ class ImbalancedLabelPropagation(Propagation):
             prior: Any model's class probabilities, `[num_nodes, num_classes]`, to be corrected
                 along the graph. Pass `x` or `prior`, not both.
         """
-        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, False)
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior)
         self._check(Convergence(result.iterations, result.residual, result.converged))
         return result.probabilities
 
@@ -214,16 +234,14 @@ class ImbalancedLabelPropagation(Propagation):
         prior: Array | None = None,
     ) -> ImbalancedResult:
         """Takes the arguments of `forward`, and also returns scores, ranking and quality."""
-        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior, True)
+        result = self._solve(y, edge_index, mask, edge_weight, num_classes, x, prior)
         self._check(Convergence(result.iterations, result.residual, result.converged))
         return result
 
     def _solve(
         self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
         edge_weight: Array | None, num_classes: int | None, x: object, prior: Array | None,
-        in_full: bool,
     ) -> ImbalancedResult:  # fmt: skip
-        """Unless it is `in_full`, only the result's probabilities may be read."""
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         prior = as_dense("prior", prior)
@@ -239,10 +257,8 @@ class ImbalancedLabelPropagation(Propagation):
                 prior = read_prior(prior, problem.labels)
             elif blended:
                 check_are_classes(problem.labels)
-            blend = Blend(self.decay, self._stopping, self.progress, cross_fit=in_full)
-            given = Given(problem, x, prior, blend)
-            if in_full and x is not None and problem.labels.rows.size(2) == 1:
-                given.odds = given.blend.from_positives(problem, x)
+            blend = Blend(self.decay, self._stopping, self.progress)
+            given = Given(problem, blend.reading(problem, x, prior) if blended else blend)
             return _result(given, gamma, self.balanced)
 
     def extra_repr(self) -> str:
@@ -251,30 +267,16 @@ class ImbalancedLabelPropagation(Propagation):
 
 
 def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResult:
-    problem, labels = given.problem, given.problem.labels
-    graph_alone, chosen = given.x is None and given.prior is None, None if balanced else gamma
-    if graph_alone and gamma is not None:
+    problem, weights = given.problem, None
+    blend = replace(given.blend, gamma=None if balanced else gamma, balanced=balanced)
+    fitted: Fixed | Tensor
+    if blend.graph_alone and gamma is not None:
         potential, spread = given.potential, problem.graph.components.spread
-        fixed, scores = fit_fixed(potential, chosen)
-        outputs = finish(problem, scores, fixed.probabilities(potential.values, spread))
-        decay = float(potential.decay.min())
-        return ImbalancedResult(
-            *outputs, *potential.convergence, chosen, decay, given, fixed, labels.nodes
-        )
-
-    blend = replace(given.blend, gamma=chosen, balanced=balanced)
-    logits, held_out, weights, decay, convergence = blend(problem, given.x, given.prior)
-    if given.prior is None:  # Only a prior can predict what no label has.
-        for each in logits, held_out:
-            each.masked_fill_(labels.frequencies() == 0, ABSENT)
-    if graph_alone:
-        usual = labels.frequencies().log().clamp_(min=ABSENT)
-        logits = logits.where(problem.reached()[:, None, None], usual)
-    hits = labels.distributions().gather(2, held_out.argmax(2, keepdim=True))
-    accuracy = float((hits * labels.weights()).mean() / labels.weights().mean())
-    one_class = not labels.multilabel and labels.frequencies().count_nonzero() == 1
-    outputs = finish(problem, contrast(logits), softmax(logits))
-    return ImbalancedResult(
-        *outputs, *convergence, chosen, decay, given, logits, labels.nodes,
-        labels.widen(softmax(held_out)), None if one_class else accuracy, weights,
-    )  # fmt: skip
+        fitted, scores = fit_fixed(potential, blend.gamma)
+        outputs = finish(problem, scores, fitted.probabilities(potential.values, spread))
+        decay, convergence = float(potential.decay.min()), potential.convergence
+    else:
+        fitted, _, weights, decay, convergence = blend(problem)
+        outputs = finish(problem, contrast(fitted), softmax(fitted))
+    details = blend.gamma, decay, given, blend, fitted, problem.labels.nodes, weights
+    return ImbalancedResult(*outputs, *convergence, *details)

@@ -60,6 +60,9 @@ class Labels(NamedTuple):
     def frequencies(self) -> Tensor:
         return self.rows.sum(0) / self.rows.sum((0, 2))[:, None]
 
+    def are_of_one_class(self) -> bool:
+        return not self.multilabel and int(self.frequencies().count_nonzero()) == 1
+
     def widen(self, values: Tensor) -> Tensor:
         """A column for each tag or class, of zeros for a class without a label."""
         if self.multilabel:

@@ -28,14 +28,14 @@ def count_classes(prior: Tensor, num_classes: int | None) -> int:
 
 
 def read_prior(prior: Tensor, labels: Labels) -> Tensor:
-    """`[nodes, tasks, classes]`. It may be the caller's own tensor: never write to it."""
+    """A copy, `[nodes, tasks, classes]`."""
     check_same_device("prior", prior.device, "y", labels.rows.device)
     if len(prior) != labels.num_rows:
         raise ValueError(
             f"'prior' has {len(prior)} rows but 'y' has {labels.num_rows}. Predict every node, "
             "the labelled ones too."
         )
-    prior = prior.to(labels.rows.dtype)
+    prior = prior.to(labels.rows.dtype, copy=True)
     valid = ((prior >= 0) & (prior <= 1)).all()
     if not (valid if labels.multilabel else valid & ((prior.sum(1) - 1).abs() < 0.02).all()):
         needs = "lie between 0 and 1" if labels.multilabel else "form rows that sum to 1"
@@ -70,7 +70,9 @@ class Hints(NamedTuple):
         chances = softmax(graph[:, 1:]).mean(1)
         chances[splits.nodes] = softmax(splits.held_out(graph))
         agreement = chances.gather(2, predicted[..., None])[..., 0]
-        return any(_higher_at_labels(each, predicted, splits) for each in (top, agreement))
+        # Two labels that agree with each other count at both ends, which doubles that variance.
+        surprises = _surprise(top, predicted, splits), _surprise(agreement, predicted, splits) / 2
+        return max(surprises) > 2 * constants.CHANCE
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
@@ -78,12 +80,15 @@ class Hints(NamedTuple):
 
     def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
         """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
-        evidence = self.own - shares.log()
+        # A model that saw few labels leans to the classes with most of them, at every node.
+        varying = self.own - self.own[: self.rows].mean(0)
+        evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity)
         pooled = logits + _power(evidence, logits, held_out, splits) * evidence
         # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
-        # that return to their start reach on any graph.
-        own, near = (_unit(each) for each in (self.own - self.own.mean(0), self.near))
-        pooled += near * (4 * (own * near).mean((0, 2), keepdim=True) - 2).relu_()
+        # that return to their start reach on any graph. That far, it also repeats the graph.
+        near = _unit(self.near)
+        overlap = (6 * (_unit(varying) * near).mean((0, 2), keepdim=True) - 3).relu_()
+        pooled = (pooled + overlap * near) / (1 + overlap)
         return pooled + pull(pooled, shares, splits)
 
     def smoothed(self, walk: SparseMatrix) -> Tensor:
@@ -110,16 +115,15 @@ def _unit(logits: Tensor) -> Tensor:
     return logits * inverse_power(_spread(logits))
 
 
-def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool:
-    """Whether labelled nodes exceed the others of the same predicted class, beyond chance."""
+def _surprise(values: Tensor, predicted: Tensor, splits: Splits) -> float:
+    """The squared z-score by which labelled nodes exceed others of the same predicted class."""
     nodes, others = splits.nodes, splits.others
     usual = torch.zeros_like(splits.counts[0].T)
     usual.scatter_reduce_(0, predicted[others], values[others], "mean", include_self=False)
     excess = (values - usual.gather(0, predicted)).mean(1)
     variance = excess[others].square().mean() + 1e-6 * values.square().mean()
     gap = excess[nodes].mean().relu_()
-    surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
-    return bool(surprise > 2 * constants.CHANCE)
+    return float(gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1)))
 
 
 def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:

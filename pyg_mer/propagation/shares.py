@@ -40,8 +40,7 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
 def pull(logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
     """Class offsets that take the mean probabilities a part of the way to `shares`."""
     # Counts more even than chance would leave them were chosen so, and say nothing of the sizes.
-    unevenness = contrast(splits.counts[0]).square().sum(1, keepdim=True) / splits.total
-    firmness = constants.FIRMNESS * (constants.CHANCE * unevenness).clamp_(max=1)
+    firmness = constants.FIRMNESS * (constants.CHANCE * splits.unevenness[0]).clamp_(max=1)
     firmness *= (splits.counts[0] > 0).all(1, keepdim=True)  # Nor do those that miss a class.
     chances, factors = softmax(logits), torch.ones_like(shares)
     for _ in range(4):

@@ -28,20 +28,16 @@ def node_keys(problem: Problem) -> Tensor:
     return keys[:, 0] + ties.to(keys.device, torch.float64)
 
 
-def turns(labels: Labels, keys: Tensor) -> Tensor:
-    """Each label's place, when they are sorted by class and then by key."""
-    order = keys[labels.nodes].argsort()
-    if not labels.multilabel:
-        order = order[labels.rows[order, 0].argmax(1).argsort(stable=True)]
-    return order.argsort()
+def deal(nodes: Tensor, keys: Tensor) -> Tensor:
+    """Each node's turn when they are dealt to the folds. It does not depend on their labels."""
+    return keys[nodes].argsort().argsort()
 
 
 class Splits:
     """The labels that each split sees, and the means and scales that follow from them."""
 
     def __init__(self, labels: Labels, keys: Tensor, folds: int) -> None:
-        """Each class's labels are dealt to the folds in turn, in the order of their `keys`."""
-        self.nodes, self.size, self.turn = labels.nodes, labels.num_nodes, turns(labels, keys)
+        self.nodes, self.size, self.turn = labels.nodes, labels.num_nodes, deal(labels.nodes, keys)
         self.fold = fold = self.turn % folds + 1
         # A sample of the unlabelled nodes is enough to compare them with the labelled ones.
         others = (~labels.is_labelled()[: labels.num_rows]).nonzero()[:, 0]
@@ -53,13 +49,19 @@ class Splits:
         self.seen = (fold[:, None] != splits)[..., None, None] * self.weight[:, None]
         self.known = self.truth[:, None] * self.seen
         self.counts = self.known.sum(0)
-        self.shares = (self.counts + 0.5) / (self.counts + 0.5).sum(2, keepdim=True)
         # Soft labels vary less than class ids of the same frequencies, for which this is 1.
         # Measured from the first label, so that equal labels have a variance of exactly 0.
         mean = self.truth[0] + self.average(self.truth - self.truth[0])
         variance = self.average((self.truth - mean).square())
         ratio = variance.sum(1, keepdim=True) / (mean * (1 - mean)).sum(1, keepdim=True)
         self.dispersion = ratio.nan_to_num_(1, 1).clamp_(1e-12, 1)
+        # About 1 for a random sample of equally large classes, which is no sign that they differ.
+        total, classes = self.counts.sum(2, keepdim=True), self.counts.size(2)
+        self.unevenness = contrast(self.counts).square().sum(2, keepdim=True) * inverse_power(total)
+        chance = self.dispersion * (1 - 1 / classes) / self.unevenness.clamp(min=1e-12)
+        shares = (self.counts + 0.5) / (total + 0.5 * classes)
+        self.shares = shares + (1 / classes - shares) * (chance / 2).clamp_(max=1)
+        self.scarcity = 1 / (1 + (self.total / constants.MANY_LABELS) ** 2)  # 0 for many labels
 
     def average(self, rows: Tensor) -> Tensor:
         """The mean over all labels, each by its weight."""

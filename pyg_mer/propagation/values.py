@@ -12,7 +12,7 @@ from pyg_mer.kernels import precision
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.labels import count_rows, masked_nodes
-from pyg_mer.propagation.problem import read_problem
+from pyg_mer.propagation.problem import Problem, pose, read_problem
 
 # Numbers become a soft tag this close to a half, where the logistic model is linear.
 REACH = 0.1
@@ -91,19 +91,22 @@ class ValuePropagation(Propagation):
             known = y.flatten()[nodes].double()
             if len(known) == 0 or known.isinf().any():
                 raise ValueError("'y' needs known values, all finite. Mark the others with NaN.")
-            tame = _winsorised(known)
-            mean, dtype = tame.mean(), precision(y.dtype) if y.is_floating_point() else known.dtype
-            scale = (tame - mean).abs().max().clamp(min=1e-300) / REACH
-            tag = known.new_zeros(len(y)).index_copy_(0, nodes, 0.5 + (tame - mean) / scale)
-            tag = tag.to(dtype)[:, None]
+            dtype = precision(y.dtype) if y.is_floating_point() else known.dtype
+            tag = known.new_zeros(len(y), 1, dtype=dtype)
             problem = read_problem(tag, edge_index, nodes, edge_weight, 1, "tags", blended=True)
-            found = Blend(self.decay, self._stopping, self.progress, cross_fit=cross_fit)(
-                problem, x
-            )
+            blend = Blend(self.decay, self._stopping, self.progress).reading(problem, x)
+            tame = _without_wild(known, blend, problem)
+            mean = tame.mean()
+            scale = (tame - mean).abs().max().clamp(min=1e-300) / REACH
+            problem = _with_tag(problem, 0.5 + (tame - mean) / scale)
+            found = blend(problem)
+            held_out = blend.cross_validate(problem) if cross_fit else found.held_out
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
-                for logits in (found.logits, found.held_out)
+                for logits in (found.logits, held_out)
             )
+            if x is None:  # Edges alone give no reason to go beyond the known values.
+                values, held_out = (v.clamp_(tame.min(), tame.max()) for v in (values, held_out))
         self._check(found.convergence, stacklevel=4)
         error = (held_out - known).square().sum() / (known - known.mean()).square().sum()
         r2 = float(1 - error) if known.min() < known.max() else torch.nan
@@ -111,15 +114,29 @@ class ValuePropagation(Propagation):
         return ValueResult(values, nodes, held_out.to(values), r2, found.weights)
 
 
-def _winsorised(known: Tensor) -> Tensor:
+def _with_tag(problem: Problem, tag: Tensor) -> Problem:
+    rows = torch.stack([1 - tag, tag], 1)[:, None].to(problem.labels.rows)
+    return pose(problem.graph, problem.labels._replace(rows=rows))
+
+
+def _without_wild(known: Tensor, blend: Blend, problem: Problem) -> Tensor:
     """Draws in the values that lie further beyond the middle 98% than that range is wide.
 
-    Only distinct values count, so that rare values among many zeros are not taken for wild.
+    Only distinct values count, so that rare values among many zeros are not taken for wild. Nor
+    are those that predict each other, such as a high run on a path: they widen the range.
     """
     distinct = known.unique()
     if len(distinct) < 5:
         return known
     outer = 1 + len(distinct) // 100
-    low, high = distinct[outer], distinct[-1 - outer]
-    wild = (known < 2 * low - high) | (known > 2 * high - low)
-    return known.clamp(low, high).where(wild, known)
+    ends = distinct[[outer, -1 - outer]]
+
+    def beyond(end: int) -> Tensor:
+        return (known - ends[end]) / (ends[end] - ends[1 - end]) > 1
+
+    for end in 0, 1:
+        if (far := beyond(end)).sum() > 1:
+            chance = blend(_with_tag(problem, far.double())).held_out.diff().flatten().sigmoid()
+            if (predicted := far & (chance > 0.25)).any():
+                ends[end] = known[predicted].median()
+    return known.clamp(*ends).where(beyond(0) | beyond(1), known)

@@ -7,12 +7,9 @@ from torch.nn.functional import nll_loss
 from torch_geometric.utils import grid, to_undirected
 
 from pyg_mer import ImbalancedLabelPropagation
-from pyg_mer.graph.smoothing import random_walk
-from pyg_mer.propagation import constants, experts
+from pyg_mer.propagation import blend, constants, experts
 from pyg_mer.propagation.problem import read_problem
-from pyg_mer.propagation.solver import Stopping
 from pyg_mer.propagation.splits import Splits, node_keys
-from pyg_mer.propagation.views import make_views
 from pyg_mer.propagation.weights import fit_weights
 from tests.propagation.oracles import assert_close, communities, indicator, path
 
@@ -33,42 +30,62 @@ def sample(y, count):
     return torch.randperm(len(y))[:count]
 
 
-def every_expert(y, index, nodes, x):
-    problem = read_problem(y, index, nodes, x.new_ones(index.size(1)), None, blended=True)
-    keys, graph = node_keys(problem), problem.graph
-    # Tags are dealt to the folds whatever their values, so the folds stay as they are.
-    splits = Splits(problem.labels._replace(multilabel=True), keys, 5)
-    views, walk = make_views(problem, x, keys, False), random_walk(graph.adjacency)
-    found = experts.diffusion(problem, splits, None, "auto", Stopping(1e-24, 1000))[0]
-    found |= {name: experts.ridge(view, splits, 1e-24) for name, view in views.items()}
-    logits = sum(found.values()) / 4
-    found["errors"] = experts.spread_errors(logits, walk, splits)
-    beliefs, embedding = splits.hold(logits.softmax(3)), views["smoothed features"]
-    found |= experts.from_beliefs(beliefs, walk, graph.directions, embedding, splits)
-    return {name: splits.held_out(scores) for name, scores in found.items()}
+def out_of_fold_and_experts(monkeypatch, model, y, index, nodes, place, **evidence):
+    """A label's `out_of_fold`, and the scores of both rounds' experts for its node behind it."""
+    found = []
+
+    def spy(experts, hypotheses, splits):
+        if nodes[place] not in splits.nodes:
+            found.append({name: each[nodes[place]].clone() for name, each in experts.items()})
+        return fit_weights(experts, hypotheses, splits)
+
+    monkeypatch.setattr(blend, "fit_weights", spy)
+    return model.solve(y, index, nodes, **evidence).out_of_fold, found
 
 
 @pytest.mark.parametrize("place", [0, 17, 44])
-def test_a_node_s_own_label_does_not_move_its_out_of_fold_scores(place, monkeypatch):
-    monkeypatch.setattr(constants, "STEPS", 300)  # The splits share the solver's step lengths.
+@pytest.mark.parametrize("mode", ["graph", "x", "prior", "soft", "tags", "balanced"])
+def test_a_node_s_own_label_does_not_move_its_out_of_fold_scores(mode, place, monkeypatch):
     (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
+    evidence = {"graph": {}, "prior": {"prior": x[:, :3].softmax(1)}}.get(mode, {"x": x})
+    model = ImbalancedLabelPropagation(multilabel=mode == "tags", balanced=mode == "balanced")
     changed = y.clone()
     changed[nodes[place]] = (y[nodes[place]] + 1) % 3
-    before, after = (every_expert(each, index, nodes, x.double()) for each in (y, changed))
-    assert len(before) == 16
-    for name in before:
-        assert_close(after[name][place], before[name][place], 1e-7)
-        assert (after[name] - before[name]).abs().max() > 1e-3  # Other folds do see it.
+    rows = {"soft": 0.1 + 0.7 * torch.eye(3), "tags": torch.eye(3)}.get(mode, torch.arange(3))
+    (before, first), (after, second) = (
+        out_of_fold_and_experts(monkeypatch, model, rows[each], index, nodes, place, **evidence)
+        for each in (y, changed)
+    )
+    assert torch.equal(after[place], before[place])
+    assert (after - before).abs().max() > 1e-3  # Other folds do see it.
+    assert {"label density", "neighbours"} <= first[-1].keys() and "neighbours" not in first[0]
+    torch.testing.assert_close(second, first, rtol=0, atol=0)
 
 
-def test_a_ridge_expert_equals_its_closed_form():
+def test_out_of_fold_is_the_answer_without_the_label():
+    (y, index, _), nodes = communities(), torch.tensor([0, 1, 100, 101])
+    result = MODEL.solve(y, index, nodes, num_classes=2)
+    # With four labels, each is a fold. The degrees' landmarks may differ.
+    for place, node in enumerate(nodes):
+        assert_close(result.out_of_fold[place], MODEL(y, index, nodes[nodes != node])[node], 0.02)
+
+
+def test_random_labels_on_a_lattice_are_estimated_at_chance():
+    tags, nodes = torch.rand(400, 40) < 0.5, torch.randperm(400)[:200]
+    result = ImbalancedLabelPropagation(multilabel=True).solve(tags, grid(20, 20)[0], nodes)
+    assert result.estimated_accuracy == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("solved_directly_up_to", [1, 300])
+def test_a_ridge_expert_equals_its_closed_form(solved_directly_up_to, monkeypatch):
+    monkeypatch.setattr(constants, "MANY_LABELS", solved_directly_up_to)
     (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
     problem = read_problem(y, index, nodes, torch.ones(index.size(1)).double(), None)
     splits, x = Splits(problem.labels, node_keys(problem), 5), x.double()
     found = experts.ridge(x, splits, 1e-24)[:, 2, 0]
     seen = nodes[splits.fold != 2]
     rows, Y = x - x[seen].mean(0), indicator(y)[seen]
-    targets = (Y - Y.mean(0)) / (Y.sum(0) + 0.5).sqrt()
+    targets = (Y - Y.mean(0)) / splits.shares[2].sqrt()
     gram = rows[seen].T @ rows[seen] + torch.eye(12)
     expected = rows @ torch.linalg.solve(gram, rows[seen].T @ targets)
     expected -= expected.mean(1, keepdim=True)
@@ -81,7 +98,7 @@ def test_the_weights_of_a_true_logistic_model_are_recovered():
     problem = read_problem(y, path(2), None, None, None)
     splits = Splits(problem.labels, node_keys(problem), 2)
     given = {str(n): each[:, None, None].expand(-1, 3, 1, 4) for n, each in enumerate(scores)}
-    found = fit_weights(given, {"2": 0.5}, splits)
+    found = fit_weights(given, [{"2": 0.5}], splits)
     assert_close(torch.cat([*found.of_experts.values()])[:, 0], torch.tensor([1.5, -0.7, 0]), 0.05)
     assert_close(found.offsets[0] - found.offsets.mean(), offsets, 0.1)
 
@@ -130,7 +147,9 @@ def test_noise_does_not_spoil_a_dense_graph(columns):
     assert both > alone - 0.015 and alone > 0.8
 
 
-def test_random_edges_do_not_spoil_features():
+@pytest.mark.parametrize("seed", range(4))
+def test_random_edges_do_not_spoil_features(seed):
+    torch.manual_seed(seed)
     y = torch.randint(4, (3000,))
     x, nodes = 1.2 * torch.eye(4, 10)[y] + torch.randn(3000, 10), sample(y, 600)
     best = accuracy(x[:, :4], y, nodes)
@@ -161,7 +180,9 @@ def test_a_column_with_a_heavy_tail_decides():
     assert average_precision_score(y, found[:, 1]) > 0.9
 
 
-def test_a_few_telling_columns_are_found_among_many():
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_telling_columns_are_found_among_many(seed):
+    torch.manual_seed(seed)
     y, index, _ = communities((700, 700, 700), links=3, stray=0.6)
     x, nodes = torch.randn(2100, 300), sample(y, 45)
     x[:, :3] += 2 * indicator(y)
@@ -279,17 +300,19 @@ def test_a_ranking_from_positives_ignores_later_changes_to_x():
     assert torch.equal(result.ranking, expected.ranking) and result.estimated_accuracy is None
 
 
-def test_a_node_s_own_label_hardly_moves_its_reported_probability():
-    model, rises = ImbalancedLabelPropagation(multilabel=True), []
-    index, x = random_edges(200), torch.randn(200, 5)
-    for _ in range(3):
-        # Tag i has node i flipped, and the last tag is as drawn.
-        drawn = (torch.rand(200, 1) < 0.5).float()
-        tags = (drawn - torch.eye(200, 31) * (torch.arange(31) < 30)).abs()
-        found = model.solve(tags, index, torch.arange(30), x=x).out_of_fold
-        rises.append((found.diagonal() - found[:, 30]) * (1 - 2 * drawn[:30, 0]))
-    # The folds are not nested, which leaves a little. Shared weights would give nearly 0.09.
-    assert torch.cat(rises).mean().abs() < 0.05
+@pytest.mark.parametrize("form", ["dense", "sparse", "NumPy", "prior"])
+def test_a_result_ignores_later_changes_to_its_inputs(form):
+    y, index, x = communities()
+    x = x.softmax(1) if form == "prior" else x.relu()
+    own = [y, index, torch.arange(0, 180, 4), torch.rand(index.size(1))]
+    given = {"sparse": x.to_sparse_csr(), "NumPy": x.numpy()}.get(form, x)
+    name = "prior" if form == "prior" else "x"
+    result, expected = (MODEL.solve(*own, **{name: given}) for _ in range(2))
+    expected = expected.with_gamma(0.3).probabilities, expected.out_of_fold, expected.ranking
+    for each in *own, *([given.values(), given.col_indices()] if form == "sparse" else [x]):
+        each.copy_(each.flip(0))
+    found = result.with_gamma(0.3).probabilities, result.out_of_fold, result.ranking
+    assert all(map(torch.equal, found, expected))
 
 
 def test_solve_and_forward_give_the_same_probabilities():

@@ -1,22 +1,21 @@
 """What holds for every method and mode, on seeded graphs."""
 
-from functools import partial
-
 import pytest
 import torch
 
 from pyg_mer import ImbalancedLabelPropagation, LaplacianLabelPropagation
 from tests.propagation.oracles import assert_close, communities
 
-# The blend solves to the root of this.
-BLEND = partial(ImbalancedLabelPropagation, tol=1e-10)
 MODES = {
     **{name: LaplacianLabelPropagation(name) for name in ("gfhf", "lgc", "mr", "lpqc", "parw")},
-    **{name: BLEND() for name in ("default", "x", "prior", "ranking")},
-    **{name: BLEND(multilabel=True) for name in ("tags", "tags x", "tags prior")},
+    **{name: ImbalancedLabelPropagation() for name in ("default", "x", "prior", "ranking")},
+    **{
+        name: ImbalancedLabelPropagation(multilabel=True)
+        for name in ("tags", "tags x", "tags prior")
+    },
     "fixed": ImbalancedLabelPropagation(0.2),
-    "balanced": BLEND(balanced=True),
-    "balanced x": BLEND(balanced=True),
+    "balanced": ImbalancedLabelPropagation(balanced=True),
+    "balanced x": ImbalancedLabelPropagation(balanced=True),
 }
 pytestmark = [pytest.mark.parametrize("mode", MODES), pytest.mark.parametrize("seed", range(2))]
 

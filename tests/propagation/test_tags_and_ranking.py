@@ -33,15 +33,11 @@ def test_each_tag_is_its_own_task_of_two_classes(options, evidence, device):
     )
     assert torch.equal(found.predictions, found.probabilities > 0.5)
     for tag in range(4):
-        # The blend deals class ids to its folds in another way, so there a tag stands for itself.
-        as_tag, column = evidence is not None or "gamma" not in options, slice(tag, tag + 1)
         if evidence == "prior":
-            given = {"prior": prior[:, column]}
-        model = ImbalancedLabelPropagation(multilabel=as_tag, **options, **EXACT)
-        alone = model.solve(tags[:, column], *graph, **given)
+            given = {"prior": torch.stack([1 - prior[:, tag], prior[:, tag]], dim=1)}
+        alone = ImbalancedLabelPropagation(**options, **EXACT).solve(tags[:, tag], *graph, **given)
         for name in ("probabilities", "scores", "ranking"):
-            expected = getattr(alone, name)[:, -1]
-            assert_close(getattr(found, name)[:, tag], expected, 1e-4 if as_tag else 1e-6)
+            assert_close(getattr(found, name)[:, tag], getattr(alone, name)[:, 1], 1e-6)
 
 
 @pytest.mark.parametrize("features", [False, True])

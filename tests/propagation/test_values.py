@@ -122,3 +122,14 @@ def test_rare_values_among_zeros_are_not_wild():
 def test_equal_values_have_no_r2(known):
     result = MODEL.solve(torch.full((9,), 0.1).double(), path(9), torch.tensor(known))
     assert math.isnan(result.estimated_r2)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_a_short_run_of_far_values_is_neither_wild_nor_overshot(noise, sign):
+    y = noise * torch.randn(2000)
+    y[700:713] += 50
+    y[100] = 1e6 * noise
+    found = sign * MODEL(sign * y, path(2000), torch.arange(0, 2000, 2))
+    assert (found[701:712] - 50).abs().max() < 12 and found[701:712].max() < 53
+    assert found[101:690].abs().median() < 1
