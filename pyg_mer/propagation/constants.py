@@ -11,8 +11,8 @@ GRAPH = {
 }
 FEATURES = {"own features": 0.4, "non-linear features": 0.2, "prior": 1.0}
 BOTH = {
-    "nearby labels": 0.05,
-    "label density": 0.05,
+    "nearby labels": 0.07,
+    "label density": 0.1,
     "shared neighbours": 0.03,
     "wider neighbourhood": 0.05,
     "own features": 0.05,
@@ -23,7 +23,7 @@ BOTH = {
 }
 PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
 # The log-odds of both against either alone, before any label is read.
-ODDS_OF_BOTH = 2.0
+ODDS_OF_BOTH = 2.5
 # A weight's prior is normal below this size, and log-normal above it.
 SMALL_WEIGHT = 0.03
 # Beyond this many labels, beliefs need no sharpening. And most labels then predict each other,

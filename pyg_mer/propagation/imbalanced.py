@@ -278,5 +278,7 @@ def _result(given: Given, gamma: float | None, balanced: bool) -> ImbalancedResu
     else:
         fitted, _, weights, decay, convergence = blend(problem)
         outputs = finish(problem, contrast(fitted), softmax(fitted))
-    details = blend.gamma, decay, given, blend, fitted, problem.labels.nodes, weights
-    return ImbalancedResult(*outputs, *convergence, *details)
+    nodes = problem.labels.nodes
+    return ImbalancedResult(
+        *outputs, *convergence, blend.gamma, decay, given, blend, fitted, nodes, weights
+    )
