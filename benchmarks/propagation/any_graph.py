@@ -8,10 +8,11 @@ from benchmarks.propagation.any_graph_tasks import (
     TREES,
     VALIDATION_NODES,
     measure,
+    measure_parts,
     measure_values,
 )
 from benchmarks.propagation.feature_peers import EPOCHS, WIDTH
-from benchmarks.propagation.report import DRAWS, print_protocol
+from benchmarks.propagation.report import DRAWS, print_protocol, standard_error
 
 PLANETOID = ("Cora", "CiteSeer", "PubMed")
 CHOSE = (*PLANETOID, "Computers", "BlogCatalog", "Actor", "minesweeper", "squirrel")
@@ -19,6 +20,7 @@ HELD_OUT = ("Wiki", "DBLP", "Tolokers")
 TABLES_CHOSE = ("reed98/year", "reed98/gender", "twitch-es/mature", "bitcoin-otc/distrusted")
 TABLES_HELD_OUT = ("cornell5/year", "twitch-fr/mature", "twitch-ru/partner")
 AMOUNTS = {2: "2 a class", 5: "5 a class", 20: "20 a class", 0.1: "10%", 0.5: "50%"}
+FEW, MORE_DRAWS = (2, 5, 20), 20
 RIVALS = ["Ours", "Boosting", "GCN"]
 METHODS = ["Ours", "Graph alone", "`x` alone", "Boosting", "GCN"]
 
@@ -37,6 +39,12 @@ def main() -> None:
         error = mean((name,), amount, "Ours")[2]
         return [name, AMOUNTS.get(amount, "Public split"), *cells, f"{error:.1f}"]
 
+    def gain(name: str, amount: int) -> str:
+        key = name, amount, MORE_DRAWS
+        runs = np.array(results.get(key, measure_parts, *key, options.root))
+        gains = runs[:, 0] - runs[:, 1 + runs[:, 1:].mean(0).argmax()]
+        return f"{runs[:, 0].mean():.1f} ({gains.mean():+.1f} ± {standard_error(gains):.1f})"
+
     by_graph, renumbered = [], []
     for name in graphs:  # One graph is loaded at a time.
         by_graph += [row(name, a, METHODS) for a in (*AMOUNTS, *[None] * (name in PLANETOID))]
@@ -52,7 +60,7 @@ def main() -> None:
         f"best of {EPOCHS} epochs. Larger searches would do better. Times are CPU seconds, with "
         "the tuning.",
         f"Our constants were chosen on other draws of {', '.join(CHOSE + TABLES_CHOSE)} and "
-        f"counties. {', '.join(HELD_OUT + TABLES_HELD_OUT)} were held out.",
+        f"counties, and on twitch-es/partner. {', '.join(HELD_OUT + TABLES_HELD_OUT)} were held out.",
     )
     groups = {"All 11": graphs, "8 that chose": CHOSE, "3 held out": HELD_OUT}
     print_section(
@@ -73,6 +81,17 @@ def main() -> None:
         f"{cells} Ours gets the other columns as a DataFrame.",
         ["Data", "Labels", *METHODS[:-1], "Calibration error"],
         [row(n, a, METHODS[:-1]) for n in TABLES_CHOSE + TABLES_HELD_OUT for a in (20, 0.5)],
+    )
+    print_section(
+        "Both inputs against the better one alone",
+        "With two classes, 2 labels a class are 4 in all, and two draws say little. So these are "
+        f"means of {MORE_DRAWS} draws. In brackets is the gain over the graph alone or `x` alone, "
+        "whichever has the better mean, with its standard error.",
+        ["Data", *(AMOUNTS[amount] for amount in FEW)],
+        [
+            [name, *(gain(name, amount) for amount in FEW)]
+            for name in ("minesweeper", "Tolokers", *TABLES_CHOSE, *TABLES_HELD_OUT)
+        ],
     )
     print_section(
         "Renumbered nodes",

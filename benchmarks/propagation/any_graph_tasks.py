@@ -145,6 +145,12 @@ def measure(name: str, amount: float | None, seed: int, method: str, root: Path)
     return [*scored(chances, task.y, test), seconds]
 
 
+def measure_parts(name: str, amount: int, draws: int, root: Path) -> list[list[float]]:
+    """For each draw, the `merit` in percent of both inputs, of the graph alone and of `x` alone."""
+    methods = "Ours", "Graph alone", "`x` alone"
+    return [[measure(name, amount, seed, m, root)[0] for m in methods] for seed in range(draws)]
+
+
 def measure_values(count: int, seed: int, root: Path) -> list[float]:
     """The R² of `ValuePropagation`, its own estimate of that, and the R² of untuned boosting."""
     task = read_task("counties/vote_share", root)

@@ -36,7 +36,7 @@ def rare_row(name: str, results: Results, options: argparse.Namespace) -> list[s
     precisions = (f"{test[method].mean():.1f}" for method in ("ours", "ranking", "0.9", tuned))
     flagged = (
         f"{ratios.mean():.2f} ({np.mean((ratios > 1 / 3) & (ratios < 3)):.0%})"
-        for ratios in (test["flagged"], test["flagged by PyG"])
+        for ratios in (test["expected"], test["flagged"], test["flagged by PyG"])
     )
     return [name, *precisions, *flagged]
 
@@ -64,9 +64,19 @@ def main() -> None:
     print_section(
         "A rare class",
         "The first four columns are its average precision, where `ranking` sees only the positive "
-        "labels. The last two are the nodes predicted positive over the true number, with the "
-        "share of draws in which that is within a factor of three.",
-        ["Data", "Defaults", "`ranking`", "PyG, 0.9", "PyG, tuned", "Flagged", "By PyG, 0.9"],
+        "labels. The last three are counts over the true number of its nodes, with the share of "
+        "draws in which that is within a factor of three: the sum of our probabilities, and the "
+        "nodes that `argmax` flags for us and for PyG.",
+        [
+            "Data",
+            "Defaults",
+            "`ranking`",
+            "PyG, 0.9",
+            "PyG, tuned",
+            "Sum",
+            "Flagged",
+            "By PyG, 0.9",
+        ],
         [rare_row(name, results, options) for name in CLOUDS + GRAPHS],
     )
     print_section(

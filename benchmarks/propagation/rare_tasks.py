@@ -60,6 +60,7 @@ def measure(name: str, positive: int, seed: int, options: tuple) -> dict[str, fl
     return {
         **{method: average_precision(scores[:, 1], truth) for method, scores in columns.items()},
         "flagged": float(found.argmax(1).sum() / truth.sum()),
+        "expected": float(found[:, 1].sum() / truth.sum()),
         "flagged by PyG": float(peers["0.9"].argmax(1).sum() / truth.sum()),
     }
 

@@ -34,7 +34,7 @@ def main() -> None:
         "The graph alone",
         f"Median milliseconds over {options.seeds} draws, from a graph and 5 labels a class to "
         "scores. Ours check `edge_index`, make it symmetric and solve to a relative 1e-6, or 1e-3 "
-        "for the six sets of labels that the defaults cross-validate. PyG "
+        "for the five sets of labels that the defaults cross-validate. PyG "
         'takes 50 steps, for "CSR given" on a matrix that was built and normalised untimed. '
         "`LabelSpreading` takes at most 30 steps, and Poisson learning stops at its default 1e-3.",
         ["Data", "Nodes", "Edges", *METHODS],

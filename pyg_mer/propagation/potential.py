@@ -24,7 +24,7 @@ FAR_MASS, FAR_SHARE = 0.05, 0.1
 class Potential(NamedTuple):
     """`Z`, on the rescaled graph. It does not depend on `gamma`.
 
-    `decay Z + b` is called the mass here: how much of each class's labels arrives at a node, for its degree.
+    `decay Z + b` is the mass: how much of each class's labels arrives at a node, for its degree.
     """
 
     problem: Problem
