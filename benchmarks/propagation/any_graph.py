@@ -60,7 +60,8 @@ def main() -> None:
         f"best of {EPOCHS} epochs. Larger searches would do better. Times are CPU seconds, with "
         "the tuning.",
         f"Our constants were chosen on other draws of {', '.join(CHOSE + TABLES_CHOSE)} and "
-        f"counties, and on twitch-es/partner. {', '.join(HELD_OUT + TABLES_HELD_OUT)} were held out.",
+        "counties, and on twitch-es/partner. "
+        f"{', '.join(HELD_OUT + TABLES_HELD_OUT)} were held out.",
     )
     groups = {"All 11": graphs, "8 that chose": CHOSE, "3 held out": HELD_OUT}
     print_section(

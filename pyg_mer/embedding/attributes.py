@@ -13,16 +13,10 @@ from pyg_mer.sparse import Features, Pattern, SparseMatrix, inverse_power
 from pyg_mer.sparse.features import sparsified
 
 BLOCK_ENTRIES = 2**18  # Float64 copies this small stay in the cache.
-FEWEST_WORDS = 32
 BYTES_A_SORTED_ENTRY = 32
 LARGEST_SINGLE_FACTOR = 2.0**64
 
 Kind = TypeVar("Kind", bound=Features)
-
-
-def is_bag(width: int, nonzeros: float, cells: float) -> bool:
-    """Whether a matrix looks like a bag of words: wide, and mostly zeros."""
-    return width >= FEWEST_WORDS and nonzeros < cells / 2
 
 
 def new_rows(shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -51,8 +45,14 @@ def as_dense(x: Features) -> Tensor:
     return x.to_dense()
 
 
-def as_sparse(x: Features) -> SparseMatrix:
-    return cast(SparseMatrix, sparsified(x, density=torch.inf))
+def as_sparse(x: Features, needed: Tensor | None = None) -> SparseMatrix:
+    """Of a dense matrix, only the columns that a mask says are `needed` get entries."""
+    if needed is None or isinstance(x, SparseMatrix) or needed.all():
+        return cast(SparseMatrix, sparsified(x, density=torch.inf))
+    columns = needed.nonzero()[:, 0]
+    part = as_sparse(x.index_select(1, columns))
+    by_row = Compressed(part.pattern.by_row.ptr, columns.int().index_select(0, part.pattern.col))
+    return SparseMatrix(Pattern((x.size(0), x.size(1)), by_row), part.values)
 
 
 def map_entries(x: Features, function: Callable[..., Tensor], *by_column: Tensor) -> Features:
@@ -110,12 +110,22 @@ def column_sums(
     return total
 
 
-def with_full_columns(x: Features, chosen: Tensor, *, may_be_dense: bool) -> Features:
-    """The same matrix, with the zeros of the chosen columns stored too."""
+def column_minima(x: SparseMatrix) -> Tensor:
+    """The least size of the entries other than 0 in each column, or infinity without any."""
+    least = x.values.new_full((x.shape[1],), torch.inf)
+    blocks = x.pattern.col.split(BLOCK_ENTRIES), x.values.split(BLOCK_ENTRIES)
+    for col, values in zip(*blocks, strict=True):
+        sizes = values.abs().masked_fill_(values == 0, torch.inf)
+        least.scatter_reduce_(0, col.long(), sizes, "amin")
+    return least
+
+
+def with_full_columns(x: Features, chosen: Tensor) -> Features:
+    """The same matrix, with the zeros of the chosen columns stored too. It may become dense."""
     if isinstance(x, Tensor):
         return x
     columns = chosen.nonzero()[:, 0].int()
-    if may_be_dense and 2 * len(columns) > x.shape[1]:
+    if 2 * len(columns) > x.shape[1]:
         return as_dense(x)
     if int(chosen.index_select(0, x.pattern.col).count_nonzero()) == x.shape[0] * len(columns):
         return x

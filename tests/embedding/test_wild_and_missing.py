@@ -81,11 +81,7 @@ def test_a_heavy_tail_does_not_hide_the_smaller_values(read):
 def test_the_total_of_sparse_amounts_counts_at_any_width(columns):
     linear_model = pytest.importorskip("sklearn.linear_model")
     y = torch.arange(1500) % 2
-    x = (
-        (torch.rand(1500, columns) < 0.2)
-        * (torch.rand(1500, columns) + 0.5)
-        * (1 + 19 * y[:, None])
-    )
+    x = (torch.rand(1500, columns) < 0.2) * (torch.rand(1500, columns) + 0.5) * (1 + 2 * y[:, None])
     z = LowRankEmbedding(128).fit_transform(x, torch.randint(1500, (2, 6000)))
     z, y = z.numpy(), y.numpy()
     assert linear_model.LogisticRegression().fit(z[:800], y[:800]).score(z[800:], y[800:]) > 0.9
@@ -214,20 +210,12 @@ def test_quantiles_are_exact(streamed, limit, dtype, device, kernel, monkeypatch
     assert_close(columns.quantiles(shares).cpu(), expected, atol=0, rtol=0, equal_nan=True)
 
 
-def test_a_few_words_beside_more_measurements():
-    data = planted_graph()
-    measured = torch.rand(150, 21) * (torch.arange(150) % 15 > 0)[:, None]
-    x = torch.cat([measured, data.x[:, :19] * (torch.rand(150, 19) < 0.05)], 1)
-    model = LowRankEmbedding(8).fit(x, data.edge_index)
-    assert model.is_word.sum() == 19
-    assert model(x, data.edge_index).isfinite().all()
-
-
 @readers
-@pytest.mark.parametrize("width", [5, 40])
-def test_the_largest_float_as_a_placeholder(read, width):
+@pytest.mark.parametrize("measured", [0, 1])
+@pytest.mark.parametrize("width", [5, 24, 40])
+def test_the_largest_float_as_a_placeholder(read, width, measured):
     data = planted_graph()
-    x = data.x[:, :width] / 100
+    x = torch.cat([data.x[:, :width] / 100, torch.randn(150, measured)], 1)
     x[3, 2], x[9] = torch.finfo().max, torch.finfo().min
     assert read(x, data.edge_index).isfinite().all()
 
@@ -246,16 +234,39 @@ def test_words_that_are_missing_together_share_one_flag(sparse, device):
     x[nodes < 30, 10:20], x[nodes >= 130, 3], x[(nodes >= 20) & (nodes < 30), 30] = [torch.nan] * 3
     x[140:, 5] = torch.nan  # as many as in column 30, but on other nodes
     found = own_features((x.to_sparse() if sparse else x).to(device), data.edge_index.to(device))
-    flags = found[:, 41:].cpu() * 2 * x.nanmean(0).sum().sqrt()
+    flags = found[:, 41:].cpu() * x.nanmean(0).sum().sqrt()
     expected = x[:, [10, 3, 30, 5]].isnan().double()
     assert_close(flags[:, :2], expected[:, :2])
     oracle.assert_same_geometry(flags, expected)
 
 
-def test_scattered_gaps_among_words_weigh_as_much_as_one_flag():
+def test_scattered_gaps_among_words_weigh_as_much_as_one_word():
     data = planted_graph(num_words=100)
     x = data.x.masked_fill(torch.rand(150, 100) < 0.3, torch.nan)
     flags = own_features(x, data.edge_index)[:, 101:]
     words_a_node = x.sign().where(~x.isnan(), torch.nan).nanmean(0).sum()
     assert flags.size(1) == 32
-    assert_close(flags.square().sum(1).mean(), 0.25 / words_a_node)
+    assert_close(flags.square().sum(1).mean(), 1 / words_a_node)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_embedding_propagation_trains_on_gaps_filled_by_the_square_of_their_share(sparse):
+    data = planted_graph()
+    x, is_gap = torch.randn(150, 5).double(), torch.rand(150, 5) < torch.rand(150, 1)
+    is_gap[:, 4] = False  # A column that is always known does not count.
+    x[is_gap] = torch.nan
+    model = EmbeddingPropagation(150, 5, 16, seed=0).double()
+    (batch,) = model.loader(x.to_sparse() if sparse else x, data.edge_index)
+    filled = oracle.filled(oracle.standardised(x), oracle.undirected(data.edge_index, None, 150))
+    kept = (is_gap.sum(1, keepdim=True) / 4).square().where(is_gap, 1)
+    assert_close(batch[1].labels.shares.to_dense()[:, :5], filled * kept / 5)
+    model.readout = "own"
+    z = model.fit_transform(x, data.edge_index, epochs=2)
+    assert_close(z[:, 8:], torch.cat([filled, is_gap[:, :4] / 2], 1) / 5 @ model.words.weight)
+
+
+def test_the_order_of_words_with_scattered_gaps_changes_nothing():
+    data = planted_graph(num_words=100)
+    x = data.x.double().masked_fill(torch.rand(150, 100) < 0.05, torch.nan)
+    first, second = (own_features(each, data.edge_index) for each in (x, x.flip(1)))
+    oracle.assert_same_geometry(first, second, atol=1e-5, rtol=0)

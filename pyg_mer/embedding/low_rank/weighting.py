@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from pyg_mer.embedding.attributes import column_sums
+from pyg_mer.embedding.census import Census
 from pyg_mer.embedding.graph import InputGraph
 from pyg_mer.embedding.passes import Passes
-from pyg_mer.embedding.units import MEASURED_SHARE, Census, ColumnUnits
+from pyg_mer.embedding.unit_fit import FULL_SHARE, fit_units
+from pyg_mer.embedding.units import ColumnUnits
 
 # The share of whole numbers from which words are taken to be counts.
 COUNTED_SHARE = 0.9
@@ -18,7 +20,7 @@ def weighted_units(
     graphs: Passes[InputGraph], census: Census, attributes: str, idf: bool | None
 ) -> ColumnUnits:
     """The units of the columns, with more weight on the words that tell more."""
-    units, words = ColumnUnits.measure(graphs, census, attributes, order=2)
+    units, words = fit_units(graphs, census, attributes, order=2)
     if idf is None:
         # "auto" removes each word's unit, and with it any such weight that it came with.
         idf = attributes == "auto" or (attributes == "words" and _are_counts(graphs, census))
@@ -31,13 +33,13 @@ def weighted_units(
         # The root keeps a few large entries from deciding a row, and must not shrink the factor.
         factor = factor.square()
         units = units._replace(is_damped=~units.is_damped)
-    return units._replace(column_weight=units.column_weight * factor.where(units.is_word, 1))
+    return units._replace(column_weight=units.column_weight * factor)
 
 
 def centered_units(graphs: Passes[InputGraph], census: Census, units: ColumnUnits) -> ColumnUnits:
     """Centres full columns entry by entry: after a product, a large offset has cost its digits."""
     sums = graphs.sum(lambda graph: column_sums(graph.x, torch.nan_to_num), graphs.width)
-    is_full = census.frequency >= MEASURED_SHARE * census.known
+    is_full = census.frequency >= FULL_SHARE * census.known
     return units._replace(offset=sums / census.known.clamp(min=1) * is_full)
 
 
@@ -45,7 +47,7 @@ def _are_counts(graphs: Passes[InputGraph], census: Census) -> bool:
     """Counts are whole multiples of the least in their row, even after `NormalizeFeatures`."""
 
     def whole_multiples(graph: InputGraph) -> Tensor:
-        x = graph.nonzeros
+        x = graph.nonzeros(census.is_number)
         sizes = x.values.abs()
         sizes.masked_fill_(sizes == 0, torch.inf)
         least = torch.segment_reduce(sizes, "min", offsets=x.pattern.by_row.ptr, unsafe=True)
