@@ -11,7 +11,7 @@ from pyg_mer.limits import check_fits_memory
 from pyg_mer.progress import progress_bar
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.experts import diffusion, from_beliefs, ridge, spread_errors
+from pyg_mer.propagation.experts import diffusion, from_beliefs, interpolation, ridge, spread_errors
 from pyg_mer.propagation.fixed import ABSENT
 from pyg_mer.propagation.prior import Hints
 from pyg_mer.propagation.problem import Problem, pose
@@ -69,34 +69,39 @@ class Blend:
         if embedding is not None:
             expected = [constants.BOTH, constants.GRAPH, constants.FEATURES]
         with progress_bar("Label propagation", self.progress, " steps", total=3) as bar:
-            experts, decay, convergence = diffusion(
+            experts, apart, decay, convergence = diffusion(
                 problem, splits, self.gamma, self.decay, self.stopping
             )
             bar.update()
             tol = self.stopping.tol
             experts |= {name: ridge(view, splits, tol) for name, view in self.views.items()}
             bar.update()
-            memorised = hints is not None and hints.is_memorised(
+            judged = hints is None or hints.can_be_judged(
                 fit_weights(experts, expected, splits).logits(experts), splits
             )
-            if hints is not None and not memorised:
+            if hints is not None and judged:
                 experts |= hints.experts(splits)
                 expected = [constants.GRAPH | constants.PRIOR, constants.GRAPH, constants.FEATURES]
+            if soft := splits.dispersion.min() < 0.999:
+                experts["interpolation"] = interpolation(problem, splits, self.stopping)
+                if apart:  # These tell of nodes two hops from a label, and the others lie nearer.
+                    experts = {k: v for k, v in experts.items() if not k.startswith("shared")}
+                expected.insert(0 if self.graph_alone else 1, {"interpolation": 1.0})
             # Until it is self-trained, the embedding stands in for that source too.
             names = "smoothed features", "self-trained features"
             untrained = [e | {names[0]: sum(e.get(name, 0) for name in names)} for e in expected]
-            first = fit_weights(experts, untrained, splits)
+            first = fit_weights(experts, untrained, splits).unrefuted(apart, splits)
             logits = first.logits(experts)
-            if splits.dispersion.min() < 0.999:  # A wrong class id says too little to pass on.
+            if soft:  # A wrong class id says too little to pass on.
                 experts["neighbours' errors"] = spread_errors(logits, walk, splits)
             beliefs = _beliefs(logits, first.offsets, splits, walk if self.graph_alone else None)
             experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
-            weights = fit_weights(experts, expected, splits)
+            weights = fit_weights(experts, expected, splits).unrefuted(apart, splits)
             logits = weights.logits(experts)
             bar.update()
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
-        if hints is not None and memorised:
+        if hints is not None and not judged:
             logits = hints.pooled(logits, held_out, shares, splits)
         else:
             logits += pull(logits, shares, splits)
@@ -132,18 +137,22 @@ class Blend:
                 bar.update()
         return logits
 
-    def from_positives(self, problem: Problem) -> Tensor:
-        """`[nodes, 1, 1]`: each node's odds of being labelled, over their mean. There is one class.
+    def from_positives(self, problem: Problem, ranking: Tensor) -> Tensor:
+        """Adds what `x` says to the graph's `ranking` for labels of one class, `[nodes, 1, 1]`.
 
-        All other nodes stand in for negatives, as in Elkan and Noto (2008), so every node's odds
-        are out of fold.
+        A sample of the other nodes stands in for negatives, as in Elkan and Noto (2008).
         """
-        labels = problem.labels
-        positive = labels.is_labelled()[: labels.num_rows, None].to(labels.rows.dtype)
-        nodes = torch.arange(labels.num_rows, device=positive.device)
-        everyone = labels._replace(nodes=nodes, rows=torch.stack([1 - positive, positive], 2))
-        odds = self(pose(problem.graph, everyone)).held_out.diff().double().exp()
-        return (odds / odds.mean()).to(positive.dtype)
+        labels, count = problem.labels, len(problem.labels.nodes)
+        positive = labels.is_labelled()[: labels.num_rows]
+        keys = node_keys(problem)[: labels.num_rows].masked_fill(positive, torch.inf)
+        nodes = keys.topk(min(constants.NEGATIVES + 4 * count, len(keys))).indices.sort().values
+        rows = torch.stack([~positive, positive], 1)[nodes, None].to(labels.rows.dtype)
+        found = self(pose(problem.graph, labels._replace(nodes=nodes, rows=rows)))
+        odds = found.logits[: len(keys)].index_copy(0, nodes, found.held_out).diff().double()
+        # A few positives cannot tell good features from noise, so the graph keeps its say.
+        say = 1 / (1 + (count / constants.SCARCE_LABELS) ** 2)
+        odds = odds.lerp_((ranking.double() + 0.05).log_(), say).exp_()
+        return (odds / odds.mean()).to(ranking.dtype)
 
 
 def _count_folds(problem: Problem) -> int:

@@ -22,8 +22,8 @@ BOTH = {
     "self-trained features": 0.6,
 }
 PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
-# The log-odds of both against either alone, before any label is read.
-ODDS_OF_BOTH = 2.5
+# The log-odds of the first hypothesis, such as both, against each other one.
+FIRST_ODDS = 2.5
 # A weight's prior is normal below this size, and log-normal above it.
 SMALL_WEIGHT = 0.03
 # Beyond this many labels, beliefs need no sharpening. And most labels then predict each other,
@@ -39,6 +39,10 @@ NODE_PENALTY = 0.002
 FIRMNESS = 0.5
 # Chance explains a squared difference of up to this many times its variance.
 CHANCE = 4
+# Labels lie apart if their mean rank by nearness to other labels is this far below a half.
+SHORTFALL = 0.1
+# With positive labels alone, this many nodes and three for each label stand in for negatives.
+NEGATIVES = 100
 # A cut half as wide outweighs any doubt that a dozen labels can raise, but not that of a hundred.
 CUT_POWER = 16
 # How far errors and a prior are averaged, and beliefs half as far. Further hops change little.

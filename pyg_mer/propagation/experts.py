@@ -13,7 +13,7 @@ from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.fixed import Support
 from pyg_mer.propagation.potential import LEAST_DECAY, solve_potential
 from pyg_mer.propagation.problem import Problem, pose
-from pyg_mer.propagation.solver import Convergence, Stopping
+from pyg_mer.propagation.solver import Convergence, LaplacianSystem, Stopping
 from pyg_mer.propagation.splits import Splits, contrast
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
@@ -21,8 +21,11 @@ from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 def diffusion(
     problem: Problem, splits: Splits, gamma: float | None, decay: float | Literal["auto"],
     stopping: Stopping,
-) -> tuple[dict[str, Tensor], float, Convergence]:  # fmt: skip
-    """Solves the published system for all splits, and reads its solution in two ways."""
+) -> tuple[dict[str, Tensor], float, float, Convergence]:  # fmt: skip
+    """Solves the published system for all splits, and reads its solution in two ways.
+
+    It also returns `Splits.apart` for the labels, and the least decay.
+    """
     labels = problem.labels._replace(rows=splits.known.flatten(1, 2), multilabel=False)
     # Classes are told apart long before the scores have all their digits.
     stopping = stopping._replace(tol=stopping.tol**0.5)
@@ -32,6 +35,7 @@ def diffusion(
     spread, weight = graph.components.spread, splits.size * inverse_power(counts.sum(0))
     fading = potential.decay.clamp(min=LEAST_DECAY).to(weight.dtype)
     lift = torch.addcmul(spread(potential.bias * weight), potential.values, spread(fading * weight))
+    arrived = (lift * inverse_power(weight)).view(-1, *splits.counts.shape)[:, :, 0].sum(2)
     towards = contrast(lift if gamma is None else spread(potential.bias) + gamma * potential.values)
     # Scores span orders of magnitude, so rows get about the same length unless they are faint.
     size = towards.clamp_(-1e6, 1e6).norm(dim=2, keepdim=True)
@@ -41,7 +45,27 @@ def diffusion(
     density = contrast(lift.relu_().add_(0.5).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    return found, float(potential.decay.min()), potential.convergence
+    return found, splits.apart(arrived), float(potential.decay.min()), potential.convergence
+
+
+def interpolation(problem: Problem, splits: Splits, stopping: Stopping) -> Tensor:
+    """Soft labels as a harmonic function. A weight of 1 in their own unit reproduces it."""
+    graph, mean = problem.graph, splits.mean(splits.truth[:, None])
+    found = splits.hold(
+        mean.new_zeros(splits.size, *mean.shape), splits.centred(splits.truth[:, None])
+    )
+    for split, seen in enumerate(splits.seen.flatten(1).T):
+        degree = graph.degree.flatten().index_copy(
+            0, splits.nodes, graph.degree.flatten()[splits.nodes] * (seen < 0.5)
+        )
+        sources = graph.adjacency @ found[:, split].contiguous()
+        found[:, split] += (
+            LaplacianSystem(graph, degree * (1 + LEAST_DECAY))
+            .solve(sources, stopping._replace(tol=stopping.tol**0.5))
+            .values
+        )
+    logs = found.add_(mean).clamp_(min=1e-4).log_() - splits.shares[0].log()
+    return contrast(logs) / splits.dispersion.sqrt()
 
 
 def ridge(view: Features, splits: Splits, tol: float) -> Tensor:

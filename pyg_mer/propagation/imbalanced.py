@@ -79,7 +79,7 @@ class ImbalancedResult(PropagationResult):
         if self.weights is None:
             return None
         problem, blend = self._given.problem, self._blend
-        if "prior" not in self.weights and blend.prior is not None:  # It has learnt these labels.
+        if "prior" not in self.weights and blend.prior is not None:  # The labels cannot judge it.
             blend = replace(blend, prior=None)
         with plain_arithmetic(self.scores):
             return problem.labels.widen(softmax(blend.cross_validate(problem)))
@@ -103,16 +103,16 @@ class ImbalancedResult(PropagationResult):
         It is the time that short random walks from those labels spend at the node, divided by
         that of walks from everywhere. So 1 is average, a component without such a label has 0, and
         nodes of different components compare. The part above 1 counts for more at a node with many
-        links. With `x` and labels of one class, it is the node's odds over the mean odds.
+        links. With `x` and labels of one class, the features count too.
         """
         given = self._given
         graph, labels, _ = given.problem
-        if labels.rows.size(2) == 1 and given.blend.prior is None and not given.blend.graph_alone:
-            with plain_arithmetic(self.scores):
-                return labels.widen(given.blend.from_positives(given.problem))
         support, spread = Support(graph).of_nodes, graph.components.spread
-        ranking = given.fading.ranking(given.fading.values, support, spread)
-        return labels.widen(ranking[: labels.num_rows])
+        ranking = given.fading.ranking(given.fading.values, support, spread)[: labels.num_rows]
+        if labels.rows.size(2) == 1 and given.blend.prior is None and not given.blend.graph_alone:
+            with plain_arithmetic(ranking):
+                ranking = given.blend.from_positives(given.problem, ranking)
+        return labels.widen(ranking)
 
     def with_gamma(self, gamma: float) -> "ImbalancedResult":
         """The result that this fixed `gamma` gives. On the graph alone, one solve serves all."""

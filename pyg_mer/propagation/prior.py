@@ -60,30 +60,37 @@ class Hints(NamedTuple):
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
         return cls(own, near, len(prior))
 
-    def is_memorised(self, graph: Tensor, splits: Splits) -> bool:
-        """Whether the model was evidently fitted on the same labels. `graph` are logits without it.
+    def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
+        """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
 
-        It is then surer of those nodes than of others. Or, if it is sure of all nodes, it agrees
-        more often there with what the graph predicts out of fold.
+        It is surer of labels that it was fitted on, and less sure of those picked for its errors.
+        Or, if it is sure of all nodes, it agrees more often with the graph on the former.
         """
         top, predicted = (self.own - self.own[: self.rows].mean(0)).max(2)
         chances = softmax(graph[:, 1:]).mean(1)
         chances[splits.nodes] = softmax(splits.held_out(graph))
         agreement = chances.gather(2, predicted[..., None])[..., 0]
         # Two labels that agree with each other count at both ends, which doubles that variance.
-        surprises = _surprise(top, predicted, splits), _surprise(agreement, predicted, splits) / 2
-        return max(surprises) > 2 * constants.CHANCE
+        z = max(
+            abs(_excess(top, predicted, splits)), _excess(agreement, predicted, splits) / 2**0.5
+        )
+        # Having learnt only some of the labels leaves too faint a sign in a model of 0s and 1s.
+        errs = (self.own[splits.nodes].argmax(2) != splits.truth.argmax(2)).float().mean() > 0.05
+        return z**2 < 2 * constants.CHANCE and not (errs and self.is_hard())
+
+    def is_hard(self) -> bool:
+        return bool((softmax(self.own[: self.rows]).amax(2) > 0.99).float().mean() > 0.9)
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
     def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
+        """Multiplies the graph's odds by those of a prior that the labels cannot judge."""
         # A model that saw few labels leans to the classes with most of them, at every node.
         varying = self.own - self.own[: self.rows].mean(0)
         evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity)
-        pooled = logits + _power(evidence, logits, held_out, splits) * evidence
+        pooled = logits + _power(evidence, logits, held_out, splits, self.is_hard()) * evidence
         # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
         # that return to their start reach on any graph. That far, it also repeats the graph.
         near = _unit(self.near)
@@ -115,29 +122,35 @@ def _unit(logits: Tensor) -> Tensor:
     return logits * inverse_power(_spread(logits))
 
 
-def _surprise(values: Tensor, predicted: Tensor, splits: Splits) -> float:
-    """The squared z-score by which labelled nodes exceed others of the same predicted class."""
+def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:
+    """The z-score by which labelled nodes exceed the others of the same predicted class."""
     nodes, others = splits.nodes, splits.others
     usual = torch.zeros_like(splits.counts[0].T)
     usual.scatter_reduce_(0, predicted[others], values[others], "mean", include_self=False)
     excess = (values - usual.gather(0, predicted)).mean(1)
     variance = excess[others].square().mean() + 1e-6 * values.square().mean()
-    gap = excess[nodes].mean().relu_()
-    return float(gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1)))
+    variance *= 1 / len(nodes) + 1 / max(len(others), 1)
+    return float(excess[nodes].mean() * inverse_power(variance, 0.5))
 
 
-def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:
+def _power(
+    evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits, hard: bool
+) -> Tensor:
     """`[tasks, 1]`: the power of a prior's odds nearest to 1 that the graph does not refute.
 
     If the two err independently, the prior is as accurate as the graph's agreement with it on
     unlabelled nodes, over the graph's agreement with the labels.
     """
-    evidence, usual = evidence[splits.others], splits.shares[0].log()
-    guess = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    usual = splits.shares[0].log()
+    guesses = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    evidence, guess = evidence[splits.others], guesses[splits.others]
     with_prior, margin = _agreement(softmax(logits[splits.others]), guess)
     with_labels, doubt = _agreement(softmax(held_out), splits.truth)
     most = ((with_prior + margin) / (with_labels - doubt)).where(with_labels > doubt, torch.inf)
     least = ((with_prior - margin) / (with_labels + doubt)).where(with_labels > doubt, 0)
+    if hard:  # Its odds mean nothing. It is at best as accurate as on the labels.
+        likely = (with_prior / with_labels).where(with_labels > doubt, torch.inf)
+        most = likely.minimum(_agreement(guesses[splits.nodes], splits.truth)[0])
     # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
     power, spread = torch.ones_like(most), _spread(evidence - evidence.mean(0))[0]
     for _ in range(constants.STEPS):

@@ -85,6 +85,23 @@ class Splits:
         """`[labels, tasks, classes]`: each labelled node's scores in the split that lacks it."""
         return scores[self.nodes, self.fold]
 
+    def apart(self, nearness: Tensor) -> float:
+        """From 0 to 1, how far held-out labels lie further from the others than other nodes do.
+
+        It is 0 for a random sample, and 1 for one label in each cluster. `nearness` is each node's
+        to the labels of each split.
+        """
+        if not len(self.others):
+            return 0.0
+        usual, own = (
+            nearness[self.others].T.contiguous().sort().values,
+            nearness[self.nodes].T.contiguous(),
+        )
+        ranks = torch.searchsorted(usual, own) + torch.searchsorted(usual, own, right=True)
+        rank = ranks.T.gather(1, self.fold[:, None]).sum() / (2 * len(self.others) * len(self.fold))
+        shortfall = 0.5 - float(rank) - 3 * (12 * len(self.fold)) ** -0.5  # less three errors
+        return min(max(shortfall / constants.SHORTFALL - 1, 0), 1)
+
     def scaled(self, scores: Tensor) -> Tensor:
         """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
         squares = scores.square()

@@ -47,8 +47,8 @@ class ValuePropagation(Propagation):
     Example:
         >>> path = torch.stack([torch.arange(99), torch.arange(1, 100)])
         >>> values = ValuePropagation()(torch.arange(100.0), path, torch.arange(0, 100, 3))
-        >>> bool(45 < values[50] < 55)
-        True
+        >>> values[48:53].round()
+        tensor([48., 49., 50., 51., 52.])
     """
 
     def __init__(

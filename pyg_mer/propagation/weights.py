@@ -8,6 +8,8 @@ from torch import Tensor
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.splits import Splits
 
+NOT_OF_EDGES = "features", "share", "prior", "degrees"  # How those sources' names end.
+
 
 class Weights(NamedTuple):
     """A logistic model on the experts' scores."""
@@ -21,6 +23,22 @@ class Weights(NamedTuple):
         for name, weight in self.of_experts.items():
             total.addcmul_(experts[name], weight.expand(shape[1:]).contiguous())
         return total
+
+    def unrefuted(self, apart: float, splits: Splits) -> "Weights":
+        """Gives the edges their expected weights, if they lost them to labels placed `apart`.
+
+        Such labels show how far-off nodes relate, but the other nodes all have a label nearby.
+        """
+        of_edges = [name for name in self.of_experts if not name.endswith(NOT_OF_EDGES)]
+        hard = splits.dispersion > 0.999  # The size of a number is not known beforehand.
+        least = {name: hard * constants.GRAPH.get(name, 0.0) for name in of_edges}
+        lost = sum(self.of_experts[name] - least[name] for name in of_edges) < 0
+        raised = {
+            name: w + apart * lost * (least[name] - w)
+            for name, w in self.of_experts.items()
+            if name in least
+        }
+        return self._replace(of_experts=self.of_experts | raised)
 
 
 def fit_weights(
@@ -56,6 +74,9 @@ def fit_weights(
     # Class ids expect equal classes, and soft labels their own mean.
     base = splits.shares[0].double().log() * (1 - dispersion) * (counts > 0)
     absent = base.masked_fill(counts == 0, -1e4)
+    # Interpolation is exact where it suits, so that hypothesis leaves the weights no freedom.
+    rigid = held.new_tensor([1e4 if "interpolation" in each else 1 for each in hypotheses])
+    firmness = firmness * rigid[:, None, None]
 
     def evaluate(t: Tensor) -> tuple[Tensor, Tensor]:
         weights = scale * t.sinh()
@@ -89,8 +110,10 @@ def fit_weights(
         better = new_loss <= loss
         t, loss = tried.where(better, t), loss.minimum(new_loss)
         chance, length = new_chance.where(better[..., None], chance), (length / 4).where(~better, 1)
-    evidence = -loss - hessian.logdet()[..., None] / 2  # Laplace's approximation
-    evidence[0] += constants.ODDS_OF_BOTH
+    evidence = (
+        -loss - (hessian.logdet() - firmness.log().sum(2))[..., None] / 2
+    )  # Laplace's approximation
+    evidence[0] += constants.FIRST_ODDS
     weights = (evidence.softmax(0) * scale * t.sinh()).sum(0).to(splits.truth.dtype)
     offsets = weights[:, count:] + base.to(weights.dtype)
     return Weights(dict(zip(experts, weights[:, :count, None].unbind(1), strict=True)), offsets)

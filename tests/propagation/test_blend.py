@@ -318,3 +318,44 @@ def test_a_result_ignores_later_changes_to_its_inputs(form):
 def test_solve_and_forward_give_the_same_probabilities():
     (y, index, x), nodes = communities(), torch.arange(0, 180, 4)
     assert torch.equal(MODEL.solve(y, index, nodes, x=x).probabilities, MODEL(y, index, nodes, x=x))
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_one_label_in_each_of_many_linked_clusters_is_followed(features):
+    y, nodes = (torch.rand(100) < 0.2).long().repeat_interleave(20), torch.arange(0, 2000, 20)
+    index = torch.cat(
+        [torch.randint(20, (2, 8000)) + nodes.repeat(80), random_edges(2000, 1)[:, ::10]], 1
+    )
+    found = MODEL(y, to_undirected(index), nodes, x=torch.randn(2000, 5) if features else None)
+    assert (found.argmax(1)[y == 1] == 1).double().mean() > 0.9 and accuracy(found, y, nodes) > 0.95
+
+
+def test_evenly_placed_labels_of_alternating_classes_are_followed():
+    y, nodes = torch.arange(840) // 21 % 2, torch.arange(10, 840, 21)
+    assert accuracy(MODEL(y, path(840), nodes), y, nodes) > 0.95
+    index, place = grid(60, 60)
+    y, nodes = (place.long() // 10).sum(1) % 2, (place % 10 == 5).all(1).nonzero()[:, 0]
+    assert accuracy(MODEL(y, index, nodes), y, nodes) > 0.88
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_noise_does_not_spoil_a_ranking_from_a_few_positives(count):
+    y, index, x = communities((1300, 500, 200), signal=0.0)
+    nodes, rest = torch.arange(2000 - count, 2000), slice(2000 - count)
+    alone, both = (
+        average_precision_score(
+            y[rest] == 2, MODEL.solve(0 * y, index, nodes, x=each).ranking[rest, 0]
+        )
+        for each in (None, x)
+    )
+    assert alone > 0.7 and both > alone - 0.05
+
+
+def test_a_node_follows_its_heavy_edges_once_a_few_labels_bear_them_out():
+    # In each star, the centre and one leaf share a class, and three light leaves have the other.
+    centres, classes = torch.arange(0, 100, 5), torch.arange(20) % 2
+    y = (classes[:, None] ^ torch.tensor([0, 1, 1, 1, 0])).flatten()
+    leaves = (centres[:, None] + torch.arange(1, 5)).flatten()
+    index, weight = torch.stack([leaves // 5 * 5, leaves]), torch.tensor([1, 1, 1, 50.0]).repeat(20)
+    found = MODEL(y, index, torch.cat([leaves, centres[:10]]), weight)
+    assert torch.equal(found[centres].argmax(1), classes)

@@ -78,11 +78,11 @@ def test_a_new_point_takes_the_mean_of_its_neighbours_logits(graph):
     model = ImbalancedLabelClassifier(affinity="precomputed", tol=1e-12)
     with warnings.catch_warnings(action="ignore"):
         own = model.fit(A, y).predict_proba(A[7:])
-        scores = ImbalancedLabelPropagation(tol=1e-12).solve(y, scipy.sparse.csr_array(A)).scores
-        expected = (torch.tensor(A[7:] / A[7:].sum(1, keepdims=True)) @ scores).softmax(1)
+        result = ImbalancedLabelPropagation(tol=1e-12).solve(y, scipy.sparse.csr_array(A))
+        expected = (torch.tensor(A[7:] / A[7:].sum(1, keepdims=True)) @ result.scores).softmax(1)
         linked = A[7:].any(1)
         np.testing.assert_allclose(own[linked], expected[linked], atol=1e-9)
-        assert 0 <= model.estimated_accuracy_ <= 1
+        assert model.estimated_accuracy_ == pytest.approx(result.estimated_accuracy)
         np.testing.assert_allclose(model.decision_function(A[7:]), np.log(own))
         model.fit(A, np.where(y == 0, 0, -1))
     np.testing.assert_allclose(model.decision_function(A[7:]), model.ranking_[7:, 0], atol=1e-9)

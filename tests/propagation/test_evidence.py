@@ -190,3 +190,32 @@ def test_a_hard_prior_fitted_on_the_same_labels_is_not_believed(model, stray, si
     result, prior, graph, both = fitted_on_the_labels(model, stray=stray, signal=signal)
     assert both > max(prior, graph) - 0.015
     assert result.estimated_accuracy < both + 0.05
+
+
+def test_a_hard_prior_fitted_on_some_of_the_labels_is_not_believed():
+    y, index, x = communities((1000, 1000, 1000), links=3, stray=0.7, signal=0.35)
+    mask, seen = torch.arange(3000) % 8 == 0, slice(None, None, 16)
+    prior = DecisionTreeClassifier(random_state=0).fit(x[seen], y[seen]).predict_proba(x)
+    result = MODEL.solve(y, index, mask, prior=prior)
+    both, graph = (
+        accuracy(p[~mask], y[~mask]) for p in (result.probabilities, MODEL(y, index, mask))
+    )
+    assert both > graph - 0.015 and result.estimated_accuracy < both + 0.06
+
+
+def test_a_useless_hard_prior_is_not_believed_on_a_useless_graph():
+    y, prior = torch.randint(3, (2000,)), torch.eye(3)[torch.randint(3, (2000,))]
+    found = MODEL(y, torch.randint(2000, (2, 8000)), torch.arange(500), prior=prior)
+    assert found[500:].amax(1).mean() < 0.5
+
+
+@pytest.mark.parametrize(("stray", "gain"), [(1.0, -0.02), (0.4, 0.08)])
+def test_labels_picked_among_a_model_s_errors_do_not_discredit_it(stray, gain):
+    y, index, x = communities((1000, 1000, 1000), links=3, stray=stray, signal=0.8)
+    prior = (3.2 * x[:, :3]).softmax(1)
+    wrong = (prior.argmax(1) != y).nonzero()[:, 0]
+    mask = torch.zeros(3000, dtype=torch.bool).index_fill(
+        0, wrong[torch.randperm(len(wrong))[:60]], True
+    )
+    found = MODEL(y, index, mask, prior=prior)
+    assert accuracy(found[~mask], y[~mask]) > accuracy(prior[~mask], y[~mask]) + gain

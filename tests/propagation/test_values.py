@@ -128,8 +128,19 @@ def test_equal_values_have_no_r2(known):
 @pytest.mark.parametrize("noise", [0, 0.5])
 def test_a_short_run_of_far_values_is_neither_wild_nor_overshot(noise, sign):
     y = noise * torch.randn(2000)
-    y[700:713] += 50
+    y[700:711] += 50
     y[100] = 1e6 * noise
     found = sign * MODEL(sign * y, path(2000), torch.arange(0, 2000, 2))
-    assert (found[701:712] - 50).abs().max() < 12 and found[701:712].max() < 53
+    assert (found[701:710] - 50).abs().max() < 3 and found[701:710].max() < 53
     assert found[101:690].abs().median() < 1
+
+
+@pytest.mark.parametrize("known", [5, 30, 100])
+def test_a_straight_line_is_interpolated(known):
+    y = torch.arange(300.0)
+    assert_close(MODEL(y, path(300), torch.linspace(0, 299, known).long()) - y, 0 * y, 3)
+
+
+def test_values_known_at_peaks_and_troughs_are_not_turned_upside_down():
+    y = (torch.arange(800) * torch.pi / 20).cos()
+    assert r2_score(y, MODEL(y, path(800), torch.arange(0, 800, 20))) > 0
