@@ -17,7 +17,7 @@ from pyg_mer.propagation.prior import Hints
 from pyg_mer.propagation.problem import Problem, pose
 from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
 from pyg_mer.propagation.solver import Convergence, Stopping
-from pyg_mer.propagation.splits import Splits, deal, node_keys
+from pyg_mer.propagation.splits import Splits, deal, node_keys, with_features
 from pyg_mer.propagation.views import Views, make_views
 from pyg_mer.propagation.weights import fit_weights
 from pyg_mer.sparse import SparseMatrix
@@ -60,9 +60,12 @@ class Blend:
     def graph_alone(self) -> bool:
         return self.prior is None and "smoothed features" not in self.views
 
+    def _keys(self, problem: Problem) -> Tensor:
+        return with_features(node_keys(problem), self.views.get("smoothed features"))
+
     def __call__(self, problem: Problem) -> Blended:
         labels, walk = problem.labels, random_walk(problem.graph.adjacency)
-        splits = Splits(labels, node_keys(problem), _count_folds(problem))
+        splits = Splits(labels, self._keys(problem), _count_folds(problem))
         hints = None if self.prior is None else Hints.of(self.prior, walk, splits)
         embedding = self.views.get("smoothed features")
         expected = [constants.GRAPH]
@@ -127,7 +130,7 @@ class Blend:
         The experts' own folds would not do, as their weights are fitted to all labels.
         """
         labels, quiet = problem.labels, replace(self, progress=False)
-        fold = deal(labels.nodes, node_keys(problem)) % constants.FOLDS
+        fold = deal(labels.nodes, self._keys(problem)) % constants.FOLDS
         logits, count = torch.zeros_like(labels.rows), int(fold.max()) + 1
         with progress_bar("Cross-validation", self.progress, " folds", total=count) as bar:
             for number in range(count if count > 1 else 0):
@@ -144,7 +147,7 @@ class Blend:
         """
         labels, count = problem.labels, len(problem.labels.nodes)
         positive = labels.is_labelled()[: labels.num_rows]
-        keys = node_keys(problem)[: labels.num_rows].masked_fill(positive, torch.inf)
+        keys = self._keys(problem)[: labels.num_rows].masked_fill(positive, torch.inf)
         nodes = keys.topk(min(constants.NEGATIVES + 4 * count, len(keys))).indices.sort().values
         rows = torch.stack([~positive, positive], 1)[nodes, None].to(labels.rows.dtype)
         found = self(pose(problem.graph, labels._replace(nodes=nodes, rows=rows)))

@@ -28,6 +28,14 @@ def node_keys(problem: Problem) -> Tensor:
     return keys[:, 0] + ties.to(keys.device, torch.float64)
 
 
+def with_features(keys: Tensor, embedding: Tensor | None) -> Tensor:
+    """The keys, with nodes whose surroundings look alike ordered by their features."""
+    if embedding is None:
+        return keys
+    length = embedding.norm(dim=1).double()  # It does not depend on the embedding's basis.
+    return keys.floor() + length.tanh_() / 2 + 1e-7 * keys.frac()
+
+
 def deal(nodes: Tensor, keys: Tensor) -> Tensor:
     """Each node's turn when they are dealt to the folds. It does not depend on their labels."""
     return keys[nodes].argsort().argsort()

@@ -9,6 +9,7 @@ from pyg_mer.graph.smoothing import random_walk
 from pyg_mer.linalg.dense import full_product
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.problem import Problem
+from pyg_mer.propagation.splits import with_features
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
 Views = dict[str, Features]
@@ -63,7 +64,9 @@ def _feature_views(
     near, root = walk @ unit(own), adjacency.row_sums().sqrt_()[:, None]
     # A mean over d neighbours varies as 1 / sqrt(d), so that hubs would all look alike.
     profile = torch.cat([own, unit(near * root), unit((walk @ near).mul_(root)), degrees / 2], 1)
-    return views | {"non-linear features": _kernel_map(profile, keys, width // 2)}
+    return views | {
+        "non-linear features": _kernel_map(profile, with_features(keys, embedding), width // 2)
+    }
 
 
 def _resized(matrix: SparseMatrix, entries: int, shape: tuple[int, int]) -> SparseMatrix:

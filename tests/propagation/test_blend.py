@@ -359,3 +359,12 @@ def test_a_node_follows_its_heavy_edges_once_a_few_labels_bear_them_out():
     index, weight = torch.stack([leaves // 5 * 5, leaves]), torch.tensor([1, 1, 1, 50.0]).repeat(20)
     found = MODEL(y, index, torch.cat([leaves, centres[:10]]), weight)
     assert torch.equal(found[centres].argmax(1), classes)
+
+
+def test_renumbering_changes_nothing_where_only_the_features_tell_nodes_apart():
+    y, _, x = communities((300, 200, 100), signal=0.4)
+    index, nodes = to_undirected(torch.arange(600).view(2, 300)), sample(y, 60)
+    order = torch.randperm(600)
+    place = order.argsort()
+    found = MODEL(y[order], place[index], place[nodes], x=x[order])[place]
+    assert_close(found, MODEL(y, index, nodes, x=x), 1e-3)
