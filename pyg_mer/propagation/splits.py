@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
-from pyg_mer.sparse import inverse_power
+from pyg_mer.sparse import Features, inverse_power
 
 
 def node_keys(problem: Problem) -> Tensor:
@@ -28,9 +28,9 @@ def node_keys(problem: Problem) -> Tensor:
     return keys[:, 0] + ties.to(keys.device, torch.float64)
 
 
-def with_features(keys: Tensor, embedding: Tensor | None) -> Tensor:
+def with_features(keys: Tensor, embedding: Features | None) -> Tensor:
     """The keys, with nodes whose surroundings look alike ordered by their features."""
-    if embedding is None:
+    if not isinstance(embedding, Tensor):
         return keys
     length = embedding.norm(dim=1).double()  # It does not depend on the embedding's basis.
     return keys.floor() + length.tanh_() / 2 + 1e-7 * keys.frac()
