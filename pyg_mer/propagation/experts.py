@@ -10,9 +10,10 @@ from pyg_mer.linalg.cg import Search
 from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.fixed import Support
 from pyg_mer.propagation.potential import LEAST_DECAY, solve_potential
 from pyg_mer.propagation.problem import Problem, pose
-from pyg_mer.propagation.solver import Convergence, Stopping
+from pyg_mer.propagation.solver import Convergence, LaplacianSystem, Stopping
 from pyg_mer.propagation.splits import Splits, contrast
 from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
@@ -20,8 +21,11 @@ from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 def diffusion(
     problem: Problem, splits: Splits, gamma: float | None, decay: float | Literal["auto"],
     stopping: Stopping,
-) -> tuple[dict[str, Tensor], float, Convergence]:  # fmt: skip
-    """Solves the published system for all splits, and reads its solution in two ways."""
+) -> tuple[dict[str, Tensor], float, float, Convergence]:  # fmt: skip
+    """Solves the published system for all splits, and reads its solution in two ways.
+
+    It also returns `Splits.apart` for the labels, and the least decay.
+    """
     labels = problem.labels._replace(rows=splits.known.flatten(1, 2), multilabel=False)
     # Classes are told apart long before the scores have all their digits.
     stopping = stopping._replace(tol=stopping.tol**0.5)
@@ -31,30 +35,62 @@ def diffusion(
     spread, weight = graph.components.spread, splits.size * inverse_power(counts.sum(0))
     fading = potential.decay.clamp(min=LEAST_DECAY).to(weight.dtype)
     lift = torch.addcmul(spread(potential.bias * weight), potential.values, spread(fading * weight))
+    arrived = (lift * inverse_power(weight)).view(-1, *splits.counts.shape)[:, :, 0].sum(2)
     towards = contrast(lift if gamma is None else spread(potential.bias) + gamma * potential.values)
     # Scores span orders of magnitude, so rows get about the same length unless they are faint.
     size = towards.clamp_(-1e6, 1e6).norm(dim=2, keepdim=True)
     towards /= size.hypot(size.sqrt().mean(0).square_().clamp_(min=1e-4))
+    # One link to a label proves little, so what a node gets above its share counts by its links.
+    lift.sub_(1).mul_(Support(graph).of_nodes).add_(1)
     density = contrast(lift.relu_().add_(0.5).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    return found, float(potential.decay.min()), potential.convergence
+    return found, splits.apart(arrived), float(potential.decay.min()), potential.convergence
+
+
+def interpolation(problem: Problem, splits: Splits, stopping: Stopping) -> Tensor:
+    """Soft labels as a harmonic function. A weight of 1 in their own unit reproduces it."""
+    graph, mean = problem.graph, splits.mean(splits.truth[:, None])
+    found = splits.hold(
+        mean.new_zeros(splits.size, *mean.shape), splits.centred(splits.truth[:, None])
+    )
+    for split, seen in enumerate(splits.seen.flatten(1).T):
+        degree = graph.degree.flatten().index_copy(
+            0, splits.nodes, graph.degree.flatten()[splits.nodes] * (seen < 0.5)
+        )
+        sources = graph.adjacency @ found[:, split].contiguous()
+        found[:, split] += (
+            LaplacianSystem(graph, degree * (1 + LEAST_DECAY))
+            .solve(sources, stopping._replace(tol=stopping.tol**0.5))
+            .values
+        )
+    logs = found.add_(mean).clamp_(min=1e-4).log_() - splits.shares[0].log()
+    return contrast(logs) / splits.dispersion.sqrt()
 
 
 def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
-    """Regression on the labels with a penalty of 1, by conjugate gradients on all splits."""
+    """Regression on the labels with a penalty of 1, for all splits at once."""
     rows = view.index_select(0, splits.nodes)
     columns = rows.t().contiguous() if isinstance(rows, Tensor) else rows.t()
     # The root is halfway between counting each label and each class the same.
     targets = contrast(splits.centred(splits.truth[:, None]) * splits.shares.rsqrt())
-    search = Search.start(_times(columns, targets))
-    goal = tol * float(search.state[0])
-    for _ in range(constants.STEPS):
-        image = _times(columns, splits.centred(_times(rows, search.direction)))
-        search.step(image.add_(search.direction), goal)
-        if search.state[0] <= goal:
-            break
-    scores = _times(view, search.solution)
+    count = len(targets)
+    if count <= min(constants.MANY_LABELS, constants.BUDGET // max(view.shape[1], 1)):
+        identity = torch.eye(count, dtype=targets.dtype, device=targets.device)
+        kernel = splits.centred(_times(rows, _times(columns, identity[:, None, None])))
+        system = kernel[:, :, 0].transpose(0, 1) + identity  # The dual form is small.
+        dual = torch.linalg.solve(system, targets.flatten(2).transpose(0, 1))
+        found = _times(columns, dual.transpose(0, 1).reshape(targets.shape))
+    else:
+        search = Search.start(_times(columns, targets))
+        goal = tol * float(search.state[0])
+        for _ in range(constants.STEPS):
+            image = _times(columns, splits.centred(_times(rows, search.direction)))
+            search.step(image.add_(search.direction), goal)
+            if search.state[0] <= goal:
+                break
+        found = search.solution
+    scores = _times(view, found)
     return splits.scaled(scores.sub_(splits.mean(scores[splits.nodes])))
 
 
@@ -74,6 +110,10 @@ def from_beliefs(
     """The second round's experts. They read, and overwrite, the first round's probabilities."""
     near = walk @ beliefs.sub_(beliefs.mean(0))
     found = {"neighbours": near, "neighbours' neighbours": walk @ near}
+    wider, known = found["neighbours' neighbours"].clone(), beliefs[splits.nodes] * splits.seen
+    for _ in range(2, constants.HOPS // 2):
+        wider = walk @ splits.hold(wider, known)
+    found["wider neighbourhood"] = wider
     found |= {name: random_walk(matrix) @ beliefs for name, matrix in directions.items()}
     if isinstance(embedding, Tensor):
         # Regression on the beliefs of all nodes finds the classes' directions from few labels.

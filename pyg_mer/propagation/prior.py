@@ -28,14 +28,14 @@ def count_classes(prior: Tensor, num_classes: int | None) -> int:
 
 
 def read_prior(prior: Tensor, labels: Labels) -> Tensor:
-    """`[nodes, tasks, classes]`. It may be the caller's own tensor: never write to it."""
+    """A copy, `[nodes, tasks, classes]`."""
     check_same_device("prior", prior.device, "y", labels.rows.device)
     if len(prior) != labels.num_rows:
         raise ValueError(
             f"'prior' has {len(prior)} rows but 'y' has {labels.num_rows}. Predict every node, "
             "the labelled ones too."
         )
-    prior = prior.to(labels.rows.dtype)
+    prior = prior.to(labels.rows.dtype, copy=True)
     valid = ((prior >= 0) & (prior <= 1)).all()
     if not (valid if labels.multilabel else valid & ((prior.sum(1) - 1).abs() < 0.02).all()):
         needs = "lie between 0 and 1" if labels.multilabel else "form rows that sum to 1"
@@ -60,30 +60,42 @@ class Hints(NamedTuple):
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
         return cls(own, near, len(prior))
 
-    def is_memorised(self, graph: Tensor, splits: Splits) -> bool:
-        """Whether the model was evidently fitted on the same labels. `graph` are logits without it.
+    def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
+        """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
 
-        It is then surer of those nodes than of others. Or, if it is sure of all nodes, it agrees
-        more often there with what the graph predicts out of fold.
+        It is surer of labels that it was fitted on, and less sure of those picked for its errors.
+        Or, if it is sure of all nodes, it agrees more often with the graph on the former.
         """
         top, predicted = (self.own - self.own[: self.rows].mean(0)).max(2)
         chances = softmax(graph[:, 1:]).mean(1)
         chances[splits.nodes] = softmax(splits.held_out(graph))
         agreement = chances.gather(2, predicted[..., None])[..., 0]
-        return any(_higher_at_labels(each, predicted, splits) for each in (top, agreement))
+        # Two labels that agree with each other count at both ends, which doubles that variance.
+        z = max(
+            abs(_excess(top, predicted, splits)), _excess(agreement, predicted, splits) / 2**0.5
+        )
+        # Having learnt only some of the labels leaves too faint a sign in a model of 0s and 1s.
+        errs = (self.own[splits.nodes].argmax(2) != splits.truth.argmax(2)).float().mean() > 0.05
+        return z**2 < 2 * constants.CHANCE and not (errs and self.is_hard())
+
+    def is_hard(self) -> bool:
+        return bool((softmax(self.own[: self.rows]).amax(2) > 0.99).float().mean() > 0.9)
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
         return {"prior": splits.scaled(own), "neighbours' prior": splits.scaled(near)}
 
     def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
-        """Multiplies the graph's odds by a memorised prior's, as no label can judge it."""
-        evidence = self.own - shares.log()
-        pooled = logits + _power(evidence, logits, held_out, splits) * evidence
+        """Multiplies the graph's odds by those of a prior that the labels cannot judge."""
+        # A model that saw few labels leans to the classes with most of them, at every node.
+        varying = self.own - self.own[: self.rows].mean(0)
+        evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity)
+        pooled = logits + _power(evidence, logits, held_out, splits, self.is_hard()) * evidence
         # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
-        # that return to their start reach on any graph.
-        own, near = (_unit(each) for each in (self.own - self.own.mean(0), self.near))
-        pooled += near * (4 * (own * near).mean((0, 2), keepdim=True) - 2).relu_()
+        # that return to their start reach on any graph. That far, it also repeats the graph.
+        near = _unit(self.near)
+        overlap = (6 * (_unit(varying) * near).mean((0, 2), keepdim=True) - 3).relu_()
+        pooled = (pooled + overlap * near) / (1 + overlap)
         return pooled + pull(pooled, shares, splits)
 
     def smoothed(self, walk: SparseMatrix) -> Tensor:
@@ -110,30 +122,35 @@ def _unit(logits: Tensor) -> Tensor:
     return logits * inverse_power(_spread(logits))
 
 
-def _higher_at_labels(values: Tensor, predicted: Tensor, splits: Splits) -> bool:
-    """Whether labelled nodes exceed the others of the same predicted class, beyond chance."""
+def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:
+    """The z-score by which labelled nodes exceed the others of the same predicted class."""
     nodes, others = splits.nodes, splits.others
     usual = torch.zeros_like(splits.counts[0].T)
     usual.scatter_reduce_(0, predicted[others], values[others], "mean", include_self=False)
     excess = (values - usual.gather(0, predicted)).mean(1)
     variance = excess[others].square().mean() + 1e-6 * values.square().mean()
-    gap = excess[nodes].mean().relu_()
-    surprise = gap.square() / variance / (1 / len(nodes) + 1 / max(len(others), 1))
-    return bool(surprise > 2 * constants.CHANCE)
+    variance *= 1 / len(nodes) + 1 / max(len(others), 1)
+    return float(excess[nodes].mean() * inverse_power(variance, 0.5))
 
 
-def _power(evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits) -> Tensor:
+def _power(
+    evidence: Tensor, logits: Tensor, held_out: Tensor, splits: Splits, hard: bool
+) -> Tensor:
     """`[tasks, 1]`: the power of a prior's odds nearest to 1 that the graph does not refute.
 
     If the two err independently, the prior is as accurate as the graph's agreement with it on
     unlabelled nodes, over the graph's agreement with the labels.
     """
-    evidence, usual = evidence[splits.others], splits.shares[0].log()
-    guess = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    usual = splits.shares[0].log()
+    guesses = one_hot((evidence + usual).argmax(2), evidence.size(2)).to(evidence.dtype)
+    evidence, guess = evidence[splits.others], guesses[splits.others]
     with_prior, margin = _agreement(softmax(logits[splits.others]), guess)
     with_labels, doubt = _agreement(softmax(held_out), splits.truth)
     most = ((with_prior + margin) / (with_labels - doubt)).where(with_labels > doubt, torch.inf)
     least = ((with_prior - margin) / (with_labels + doubt)).where(with_labels > doubt, 0)
+    if hard:  # Its odds mean nothing. It is at best as accurate as on the labels.
+        likely = (with_prior / with_labels).where(with_labels > doubt, torch.inf)
+        most = likely.minimum(_agreement(guesses[splits.nodes], splits.truth)[0])
     # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
     power, spread = torch.ones_like(most), _spread(evidence - evidence.mean(0))[0]
     for _ in range(constants.STEPS):

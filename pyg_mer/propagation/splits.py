@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
-from pyg_mer.sparse import inverse_power
+from pyg_mer.sparse import Features, inverse_power
 
 
 def node_keys(problem: Problem) -> Tensor:
@@ -28,20 +28,24 @@ def node_keys(problem: Problem) -> Tensor:
     return keys[:, 0] + ties.to(keys.device, torch.float64)
 
 
-def turns(labels: Labels, keys: Tensor) -> Tensor:
-    """Each label's place, when they are sorted by class and then by key."""
-    order = keys[labels.nodes].argsort()
-    if not labels.multilabel:
-        order = order[labels.rows[order, 0].argmax(1).argsort(stable=True)]
-    return order.argsort()
+def with_features(keys: Tensor, embedding: Features | None) -> Tensor:
+    """The keys, with nodes whose surroundings look alike ordered by their features."""
+    if not isinstance(embedding, Tensor):
+        return keys
+    length = embedding.norm(dim=1).double()  # It does not depend on the embedding's basis.
+    return keys.floor() + length.tanh_() / 2 + 1e-7 * keys.frac()
+
+
+def deal(nodes: Tensor, keys: Tensor) -> Tensor:
+    """Each node's turn when they are dealt to the folds. It does not depend on their labels."""
+    return keys[nodes].argsort().argsort()
 
 
 class Splits:
     """The labels that each split sees, and the means and scales that follow from them."""
 
     def __init__(self, labels: Labels, keys: Tensor, folds: int) -> None:
-        """Each class's labels are dealt to the folds in turn, in the order of their `keys`."""
-        self.nodes, self.size, self.turn = labels.nodes, labels.num_nodes, turns(labels, keys)
+        self.nodes, self.size, self.turn = labels.nodes, labels.num_nodes, deal(labels.nodes, keys)
         self.fold = fold = self.turn % folds + 1
         # A sample of the unlabelled nodes is enough to compare them with the labelled ones.
         others = (~labels.is_labelled()[: labels.num_rows]).nonzero()[:, 0]
@@ -53,13 +57,19 @@ class Splits:
         self.seen = (fold[:, None] != splits)[..., None, None] * self.weight[:, None]
         self.known = self.truth[:, None] * self.seen
         self.counts = self.known.sum(0)
-        self.shares = (self.counts + 0.5) / (self.counts + 0.5).sum(2, keepdim=True)
         # Soft labels vary less than class ids of the same frequencies, for which this is 1.
         # Measured from the first label, so that equal labels have a variance of exactly 0.
         mean = self.truth[0] + self.average(self.truth - self.truth[0])
         variance = self.average((self.truth - mean).square())
         ratio = variance.sum(1, keepdim=True) / (mean * (1 - mean)).sum(1, keepdim=True)
         self.dispersion = ratio.nan_to_num_(1, 1).clamp_(1e-12, 1)
+        # About 1 for a random sample of equally large classes, which is no sign that they differ.
+        total, classes = self.counts.sum(2, keepdim=True), self.counts.size(2)
+        self.unevenness = contrast(self.counts).square().sum(2, keepdim=True) * inverse_power(total)
+        chance = self.dispersion * (1 - 1 / classes) / self.unevenness.clamp(min=1e-12)
+        shares = (self.counts + 0.5) / (total + 0.5 * classes)
+        self.shares = shares + (1 / classes - shares) * (chance / 2).clamp_(max=1)
+        self.scarcity = 1 / (1 + (self.total / constants.MANY_LABELS) ** 2)  # 0 for many labels
 
     def average(self, rows: Tensor) -> Tensor:
         """The mean over all labels, each by its weight."""
@@ -82,6 +92,23 @@ class Splits:
     def held_out(self, scores: Tensor) -> Tensor:
         """`[labels, tasks, classes]`: each labelled node's scores in the split that lacks it."""
         return scores[self.nodes, self.fold]
+
+    def apart(self, nearness: Tensor) -> float:
+        """From 0 to 1, how far held-out labels lie further from the others than other nodes do.
+
+        It is 0 for a random sample, and 1 for one label in each cluster. `nearness` is each node's
+        to the labels of each split.
+        """
+        if not len(self.others):
+            return 0.0
+        usual, own = (
+            nearness[self.others].T.contiguous().sort().values,
+            nearness[self.nodes].T.contiguous(),
+        )
+        ranks = torch.searchsorted(usual, own) + torch.searchsorted(usual, own, right=True)
+        rank = ranks.T.gather(1, self.fold[:, None]).sum() / (2 * len(self.others) * len(self.fold))
+        shortfall = 0.5 - float(rank) - 3 * (12 * len(self.fold)) ** -0.5  # less three errors
+        return min(max(shortfall / constants.SHORTFALL - 1, 0), 1)
 
     def scaled(self, scores: Tensor) -> Tensor:
         """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
