@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_mer.inputs import plain_index
+from pyg_mer.kernels import Job, Kernel, Pointer, Primitive, count_parts, share
 from pyg_mer.kernels.structure import pair_keys
 from pyg_mer.nn.edges import Loops, with_loops
 
@@ -21,8 +22,12 @@ _FEWEST_EDGES = 6
 _AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-def _marks(edge_index: Tensor, flow: str) -> Tensor:
-    sender, receiver = edge_index if flow == "source_to_target" else edge_index.flip(0)
+def _ends(edge_index: Tensor, flow: str) -> tuple[Tensor, ...]:
+    """The senders and the receivers."""
+    return edge_index.unbind()[:: 1 if flow == "source_to_target" else -1]
+
+
+def _marks(sender: Tensor, receiver: Tensor) -> Tensor:
     step = receiver - sender
     return step.fmod(_REACH).add_(step.sign()).add_(_LOOP)
 
@@ -30,8 +35,33 @@ def _marks(edge_index: Tensor, flow: str) -> Tensor:
 def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
     """Writes each edge's mark into its weight. Zeros and weights that need a gradient get none."""
     if edge_serw.dtype in _AS_INTEGERS and not edge_serw.requires_grad:
-        bits = edge_serw[:, 0].view(_AS_INTEGERS[edge_serw.dtype])
-        bits.copy_((bits & ~_BITS | _marks(edge_index, flow)) * (bits != 0))
+        _write_marks(edge_serw.view(_AS_INTEGERS[edge_serw.dtype]), *_ends(edge_index, flow))
+
+
+@Primitive
+def _write_marks(bits: Tensor, sender: Tensor, receiver: Tensor) -> None:
+    first = bits[:, 0]
+    first.copy_((first & ~_BITS | _marks(sender, receiver)) * (first != 0))
+
+
+@Kernel
+def _mark(
+    job: Job, bits: Pointer, sender: Pointer, receiver: Pointer, edges: int, stride: int
+) -> None:
+    first, last = share(job, edges)
+    for edge in range(first, last):
+        step, weight = receiver[edge] - sender[edge], bits[edge * stride]
+        if weight != 0:
+            mark = _LOOP + ((step > 0) - (step < 0)) * (abs(step) % _REACH + 1)
+            bits[edge * stride] = weight & ~_BITS | mark
+
+
+@_write_marks.numba
+def _write_marks_compiled(bits: Tensor, sender: Tensor, receiver: Tensor) -> None:
+    if bits.is_contiguous():
+        _mark(count_parts(4 * len(bits)), bits, sender, receiver, len(bits), bits.size(1))
+    else:
+        _write_marks.portable(bits, sender, receiver)
 
 
 def check_loops(edge_index: Tensor, row_ptr: Tensor) -> None:
@@ -74,7 +104,7 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
     if edge_serw.dtype not in _AS_INTEGERS or edge_serw.requires_grad:
         return
     bits = edge_serw[:, 0].view(_AS_INTEGERS[edge_serw.dtype])
-    found, expected = (bits & _BITS).long(), _marks(edge_index, flow).long()
+    found, expected = (bits & _BITS).long(), _marks(*_ends(edge_index, flow)).long()
     if found.equal(expected):
         return
     is_loop, is_zero, says_loop = expected == _LOOP, bits == 0, found == _LOOP

@@ -247,3 +247,14 @@ def test_maximal_walk_treats_the_two_bells_of_a_barbell_alike():
     edges, weights = maximal(to_undirected(torch.cat([bell, path(32) + 19, bell + 50], dim=1)))
     matrix = dense_adjacency(edges, weights, 70)[0]
     assert_close(matrix, matrix.flip(0, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_the_last_four_bits_mark_the_difference_of_the_ends(flow, dtype):
+    edges = torch.randint(30, (2, 200), dtype=torch.int32)
+    index, weights = serw_norm(edges, torch.ones(200, dtype=dtype), heads=3, flow=flow)
+    bits = weights.view(torch.int32 if dtype == torch.float32 else torch.int64)[:, 0] & 15
+    steps = ((index[1] - index[0]) * (1 if flow == "source_to_target" else -1)).tolist()
+    sizes = [abs(step) % 3 + 1 if step else 0 for step in steps]
+    assert bits.tolist() == [8 + (n if s > 0 else -n) for s, n in zip(steps, sizes, strict=True)]
