@@ -54,8 +54,12 @@ def test_the_fit_finds_the_bytes_of_a_node_and_of_an_edge():
     assert [*costs, error] == pytest.approx([9000, 700, 40, 0], abs=1e-3)
 
 
+def peak_after_a_larger_one():
+    memory.peak_bytes(lambda _: torch.ones(2**26), 100, 100)
+    return memory.peak_bytes(lambda _: torch.ones(2**24), 100, 100)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
 def test_a_peak_counts_what_was_freed_and_nothing_from_before():
-    torch.ones(2**26)
-    peak = memory.peak_bytes(lambda _: torch.ones(2**24), 100, 100)
-    assert peak == pytest.approx(2**26, rel=0.2)
+    """In a new process, as here the allocator may reuse memory that other tests left resident."""
+    assert harness.apart(peak_after_a_larger_one) == pytest.approx(2**26, rel=0.2)
