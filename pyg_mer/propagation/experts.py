@@ -79,8 +79,9 @@ def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
         identity = torch.eye(count, dtype=targets.dtype, device=targets.device)
         kernel = splits.centred(_times(rows, _times(columns, identity[:, None, None])))
         system = kernel[:, :, 0].transpose(0, 1) + identity  # The dual form is small.
-        dual = torch.linalg.solve(system, targets.flatten(2).transpose(0, 1))
-        found = _times(columns, dual.transpose(0, 1).reshape(targets.shape))
+        # One at a time: after `set_num_threads`, torch can hang on a batch of large systems.
+        dual = list(map(torch.linalg.solve, system, targets.flatten(2).unbind(1)))
+        found = _times(columns, torch.stack(dual, 1).view_as(targets))
     else:
         search = Search.start(_times(columns, targets))
         goal = tol * float(search.state[0])

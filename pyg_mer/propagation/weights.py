@@ -101,7 +101,8 @@ def fit_weights(
         hessian = hessian * stretch[..., None, :] * stretch[..., None]
         hessian.diagonal(0, 2, 3).add_(firmness + (slope * scale * t.sinh()).relu_())
         slope = slope * stretch + firmness * (t - start)
-        step = torch.linalg.solve(hessian, slope)
+        # Torch can hang on a batch of large systems, and large ones have only a single task.
+        step = torch.stack(list(map(torch.linalg.solve, hessian, slope)))
         moves = (step * slope).sum(2, keepdim=True) * length > 1e-3
         if not moves.any():
             break
@@ -110,9 +111,8 @@ def fit_weights(
         better = new_loss <= loss
         t, loss = tried.where(better, t), loss.minimum(new_loss)
         chance, length = new_chance.where(better[..., None], chance), (length / 4).where(~better, 1)
-    evidence = (
-        -loss - (hessian.logdet() - firmness.log().sum(2))[..., None] / 2
-    )  # Laplace's approximation
+    volume = torch.stack([each.logdet() for each in hessian]) - firmness.log().sum(2)
+    evidence = -loss - volume[..., None] / 2  # This is Laplace's approximation.
     evidence[0] += constants.FIRST_ODDS
     weights = (evidence.softmax(0) * scale * t.sinh()).sum(0).to(splits.truth.dtype)
     offsets = weights[:, count:] + base.to(weights.dtype)

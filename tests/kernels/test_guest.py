@@ -230,3 +230,18 @@ def is_loaded_from_disk():
     assert kernel(1, 21) == 42
     ((build, _),) = kernel.builds.values()
     return build.cache_hits == 1
+
+
+def test_label_propagation_ends_after_the_threads_were_set():
+    """Torch's LU of a batch of matrices with about 150 rows or more then hangs with MKL."""
+    program = """
+        import faulthandler, torch
+        from pyg_mer import ImbalancedLabelPropagation
+
+        faulthandler.dump_traceback_later(300, exit=True)
+        torch.set_num_threads(2)
+        torch.manual_seed(0)
+        y, edges, x = torch.arange(600) % 140, torch.randint(600, (2, 2000)), torch.randn(600, 4)
+        print(*ImbalancedLabelPropagation()(y, edges, torch.arange(280), x=x).shape)
+    """
+    assert run_python(program).split() == ["600", "140"]
