@@ -1,1 +1,1 @@
-"""Iterative linear algebra on operators."""
+"""Linear algebra: iterative methods, and dense products and systems."""

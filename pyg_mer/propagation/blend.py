@@ -11,15 +11,22 @@ from pyg_mer.limits import check_fits_memory
 from pyg_mer.progress import progress_bar
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.experts import diffusion, from_beliefs, interpolation, ridge, spread_errors
+from pyg_mer.propagation.experts import (
+    diffusion,
+    from_beliefs,
+    interpolation,
+    ridge,
+    spread_errors,
+    votes,
+)
 from pyg_mer.propagation.fixed import ABSENT
 from pyg_mer.propagation.prior import Hints
 from pyg_mer.propagation.problem import Problem, pose
 from pyg_mer.propagation.shares import label_shift, pull, towards_clean_cut
 from pyg_mer.propagation.solver import Convergence, Stopping
-from pyg_mer.propagation.splits import Splits, deal, node_keys, with_features
+from pyg_mer.propagation.splits import Splits, deal, node_keys, scarcity, with_features
 from pyg_mer.propagation.views import Views, make_views
-from pyg_mer.propagation.weights import fit_weights
+from pyg_mer.propagation.weights import Expected, Weights, fit_weights
 from pyg_mer.sparse import SparseMatrix
 
 
@@ -64,65 +71,82 @@ class Blend:
         return with_features(node_keys(problem), self.views.get("smoothed features"))
 
     def __call__(self, problem: Problem) -> Blended:
-        labels, walk = problem.labels, random_walk(problem.graph.adjacency)
-        splits = Splits(labels, self._keys(problem), _count_folds(problem))
+        walk = random_walk(problem.graph.adjacency)
+        splits = Splits(problem.labels, self._keys(problem), _count_folds(problem))
         hints = None if self.prior is None else Hints.of(self.prior, walk, splits)
-        embedding = self.views.get("smoothed features")
-        expected = [constants.GRAPH]
-        if embedding is not None:
-            expected = [constants.BOTH, constants.GRAPH, constants.FEATURES]
         with progress_bar("Label propagation", self.progress, " steps", total=3) as bar:
             experts, apart, decay, convergence = diffusion(
                 problem, splits, self.gamma, self.decay, self.stopping
             )
             bar.update()
-            tol = self.stopping.tol
-            experts |= {name: ridge(view, splits, tol) for name, view in self.views.items()}
+            experts |= {name: ridge(v, splits, self.stopping.tol) for name, v in self.views.items()}
             bar.update()
-            judged = hints is None or hints.can_be_judged(
-                fit_weights(experts, expected, splits).logits(experts), splits
-            )
-            if hints is not None and judged:
-                experts |= hints.experts(splits)
-                expected = [constants.GRAPH | constants.PRIOR, constants.GRAPH, constants.FEATURES]
-            if soft := splits.dispersion.min() < 0.999:
-                experts["interpolation"] = interpolation(problem, splits, self.stopping)
-                if apart:  # These tell of nodes two hops from a label, and the others lie nearer.
-                    experts = {k: v for k, v in experts.items() if not k.startswith("shared")}
-                expected.insert(0 if self.graph_alone else 1, {"interpolation": 1.0})
-            # Until it is self-trained, the embedding stands in for that source too.
-            names = "smoothed features", "self-trained features"
-            untrained = [e | {names[0]: sum(e.get(name, 0) for name in names)} for e in expected]
-            first = fit_weights(experts, untrained, splits).unrefuted(apart, splits)
-            logits = first.logits(experts)
-            if soft:  # A wrong class id says too little to pass on.
-                experts["neighbours' errors"] = spread_errors(logits, walk, splits)
-            beliefs = _beliefs(logits, first.offsets, splits, walk if self.graph_alone else None)
-            experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
-            weights = fit_weights(experts, expected, splits).unrefuted(apart, splits)
+            expected = Expected([constants.GRAPH], apart)
+            if "smoothed features" in self.views:
+                expected = Expected([constants.BOTH, *constants.ONE_INPUT], apart)
+            if hints is not None:
+                without = fit_weights(experts, expected, splits).logits(experts)
+                if hints.can_be_judged(without, splits):
+                    experts |= hints.experts(splits)
+                    expected = Expected(
+                        [constants.PRIOR, *constants.ONE_INPUT], apart, hints.odds()
+                    )
+            weights = self._weigh(experts, expected, problem, walk, splits)
             logits = weights.logits(experts)
             bar.update()
+        held_out = splits.held_out(logits)
+        counted = ~_is_one_class(splits) | (hints is None)
+        named = weights.sizes(experts, splits, counted)
+        logits = self._adjusted(logits, hints, "prior" in experts, problem, splits)
+        return Blended(logits, held_out, named, decay, convergence)
+
+    def _weigh(
+        self, experts: dict[str, Tensor], expected: Expected,
+        problem: Problem, walk: SparseMatrix, splits: Splits,
+    ) -> Weights:  # fmt: skip
+        """Fits the weights, adds the second round to `experts`, and fits them again."""
+        if soft := not splits.are_hard.all():
+            experts["interpolation"] = interpolation(problem, splits, self.stopping)
+            if (
+                expected.apart
+            ):  # These tell of nodes two hops from a label, and the others lie nearer.
+                for name in [name for name in experts if name.startswith("shared")]:
+                    del experts[name]
+            expected.hypotheses.insert(0 if self.graph_alone else 1, {"interpolation": 1.0})
+        else:
+            experts["labelled neighbours"] = votes(walk, splits)
+        # Until it is self-trained, the embedding stands in for that source too.
+        names = "smoothed features", "self-trained features"
+        untrained = [h | {names[0]: sum(h.get(n, 0) for n in names)} for h in expected.hypotheses]
+        first = fit_weights(experts, expected._replace(hypotheses=untrained), splits)
+        logits = first.logits(experts)
+        if soft:  # A wrong class id says too little to pass on.
+            experts["neighbours' errors"] = spread_errors(logits, walk, splits)
+        beliefs = _beliefs(logits, first.offsets, splits, walk if self.graph_alone else None)
+        embedding = self.views.get("smoothed features")
+        experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
+        return fit_weights(experts, expected, splits)
+
+    def _adjusted(
+        self, logits: Tensor, hints: Hints | None, judged: bool, problem: Problem, splits: Splits
+    ) -> Tensor:
+        """The logits from all labels, with the classes' sizes and any prior that was not judged."""
+        labels = problem.labels
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
         if hints is not None and not judged:
             logits = hints.pooled(logits, held_out, shares, splits)
-        else:
-            logits += pull(logits, shares, splits)
+        logits += pull(logits, shares, splits)
         # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
-        one_class = ((splits.counts[0] > 0).sum(1, keepdim=True) == 1) & (hints is not None)
-        if hints is not None and one_class.any():
-            logits = hints.smoothed(walk).where(one_class, logits)
+        if hints is not None and (one_class := _is_one_class(splits)).any():
+            logits = hints.smoothed().where(one_class, logits)
             shares = softmax(logits[: labels.num_rows]).mean(0).where(one_class, shares)
         if self.balanced:
             logits = logits - shares.log()
         if self.graph_alone:
             logits = logits.where(problem.reached()[:, None, None], labels.frequencies().log())
-        if hints is None:  # Only a prior can predict what no label has.
-            logits.masked_fill_(splits.counts[0] == 0, ABSENT)
-        named = {
-            name: (w * ~one_class).squeeze().tolist() for name, w in weights.of_experts.items()
-        }
-        return Blended(logits, held_out, named, decay, convergence)
+        # Only a prior can predict a class that has no label.
+        return logits.masked_fill_(splits.counts[0] == 0, ABSENT) if hints is None else logits
 
     def cross_validate(self, problem: Problem) -> Tensor:
         """`[labels, tasks, classes]`: each label's logits from a whole run without its fold.
@@ -153,9 +177,13 @@ class Blend:
         found = self(pose(problem.graph, labels._replace(nodes=nodes, rows=rows)))
         odds = found.logits[: len(keys)].index_copy(0, nodes, found.held_out).diff().double()
         # A few positives cannot tell good features from noise, so the graph keeps its say.
-        say = 1 / (1 + (count / constants.SCARCE_LABELS) ** 2)
-        odds = odds.lerp_((ranking.double() + 0.05).log_(), say).exp_()
+        say = scarcity(count, constants.SCARCE_LABELS)
+        odds = odds.lerp_((ranking.double() + constants.FAINT_RANKING).log_(), say).exp_()
         return (odds / odds.mean()).to(ranking.dtype)
+
+
+def _is_one_class(splits: Splits) -> Tensor:
+    return (splits.counts[0] > 0).sum(1, keepdim=True) == 1
 
 
 def _count_folds(problem: Problem) -> int:
@@ -165,7 +193,8 @@ def _count_folds(problem: Problem) -> int:
 
 def _beliefs(logits: Tensor, offsets: Tensor, splits: Splits, walk: SparseMatrix | None) -> Tensor:
     """Sharpened probabilities that give each class about its share, with the seen labels held."""
-    sharp = splits.scaled(logits - offsets).mul_(constants.SHARPNESS)
+    # The second round is scaled again, and twice would raise a tie's rounding error to full size.
+    sharp = splits.scaled(logits - offsets, least=1e-4).mul_(constants.SHARPNESS)
     sharp += pull(sharp, softmax(splits.shares.log() + label_shift(logits, splits)), splits)
     if walk is not None:
         sharp += towards_clean_cut(sharp[:, 0], walk, splits)

@@ -2,8 +2,9 @@
 
 # What a source is expected to weigh, which decides while labels are few. Any other starts at 0.
 # There is one table for each hypothesis: that the edges tell the classes, or `x` or the
-# prior, or both. `PRIOR` adds to `GRAPH` for that.
+# prior, or both.
 GRAPH = {
+    "labelled neighbours": 2.0,
     "nearby labels": 0.08,
     "label density": 0.2,
     "shared neighbours": 0.06,
@@ -11,6 +12,7 @@ GRAPH = {
 }
 FEATURES = {"own features": 0.4, "non-linear features": 0.2, "prior": 1.0}
 BOTH = {
+    "labelled neighbours": 1.0,
     "nearby labels": 0.07,
     "label density": 0.1,
     "shared neighbours": 0.03,
@@ -21,7 +23,8 @@ BOTH = {
     "non-linear features": 0.1,
     "self-trained features": 0.6,
 }
-PRIOR = {"prior": 1.0, "neighbours' prior": 0.5}
+PRIOR = GRAPH | {"prior": 1.0, "neighbours' prior": 0.5}
+ONE_INPUT = GRAPH, FEATURES
 # The log-odds of the first hypothesis, such as both, against each other one.
 FIRST_ODDS = 2.5
 # A weight's prior is normal below this size, and log-normal above it.
@@ -31,6 +34,10 @@ SMALL_WEIGHT = 0.03
 MANY_LABELS = 300
 # With fewer labels a class than this, holding one out itself shifts the predictions.
 SCARCE_LABELS = 10
+# A class with less than this share of the labels is rare, and its few labels move the weights less.
+RARE_SHARE = 0.2
+# Added to a density or a ranking, whose mean is 1, so that faint traces of labels decide nothing.
+FAINT_DENSITY, FAINT_RANKING = 0.5, 0.05
 # Self-training needs beliefs that are surer than their accuracy warrants.
 SHARPNESS = 4.0
 # The ridge penalty of self-training, for each node. It leaves the embedding's leading directions.
@@ -45,6 +52,14 @@ SHORTFALL = 0.1
 NEGATIVES = 100
 # A cut half as wide outweighs any doubt that a dozen labels can raise, but not that of a hundred.
 CUT_POWER = 16
+# The powers of the label counts that are tried as the classes' odds, for the narrowest cut.
+LEANINGS = -1, -0.5, 0, 0.5, 1, 2, 3, 4
+# A prior that correlates this much between neighbours shows that both it and the edges may matter.
+TELLING_EDGES = 0.2
+# How much the neighbours' mean of a wholly smooth prior outweighs the prior and the graph.
+NEAR_PRIOR = 3
+# A prior may miss this share of the labels and still count as right on all.
+FEW = 0.05
 # How far errors and a prior are averaged, and beliefs half as far. Further hops change little.
 HOPS = 8
 # These set the cost. More folds, columns or solver steps gain under 0.2 points.

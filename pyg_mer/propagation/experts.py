@@ -8,6 +8,7 @@ from torch import Tensor
 from pyg_mer.graph.smoothing import random_walk
 from pyg_mer.linalg.cg import Search
 from pyg_mer.linalg.dense import full_product, inner_products
+from pyg_mer.linalg.systems import one_by_one
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.fixed import Support
@@ -42,10 +43,19 @@ def diffusion(
     towards /= size.hypot(size.sqrt().mean(0).square_().clamp_(min=1e-4))
     # One link to a label proves little, so what a node gets above its share counts by its links.
     lift.sub_(1).mul_(Support(graph).of_nodes).add_(1)
-    density = contrast(lift.relu_().add_(0.5).log_())
+    density = contrast(lift.relu_().add_(constants.FAINT_DENSITY).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
     return found, splits.apart(arrived), float(potential.decay.min()), potential.convergence
+
+
+def votes(walk: SparseMatrix, splits: Splits) -> Tensor:
+    """Each class's part of a node's edge weight that leads to a label.
+
+    It is not scaled, as it is 0 at most nodes while labels are few.
+    """
+    empty = splits.known.new_zeros(splits.size, *splits.counts.shape)
+    return walk @ splits.hold(empty, contrast(splits.known))
 
 
 def interpolation(problem: Problem, splits: Splits, stopping: Stopping) -> Tensor:
@@ -79,9 +89,8 @@ def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
         identity = torch.eye(count, dtype=targets.dtype, device=targets.device)
         kernel = splits.centred(_times(rows, _times(columns, identity[:, None, None])))
         system = kernel[:, :, 0].transpose(0, 1) + identity  # The dual form is small.
-        # One at a time: after `set_num_threads`, torch can hang on a batch of large systems.
-        dual = list(map(torch.linalg.solve, system, targets.flatten(2).unbind(1)))
-        found = _times(columns, torch.stack(dual, 1).view_as(targets))
+        dual = one_by_one(torch.linalg.solve, system, targets.flatten(2).transpose(0, 1))
+        found = _times(columns, dual.transpose(0, 1).reshape(targets.shape))
     else:
         search = Search.start(_times(columns, targets))
         goal = tol * float(search.state[0])

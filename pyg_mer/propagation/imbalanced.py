@@ -53,7 +53,7 @@ class ImbalancedResult(PropagationResult):
         decay: The value given, or the least that was chosen for any component.
         labelled: The ids of the labelled nodes, ascending.
         weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
-            The sources' scores have the same size, so that the weights compare.
+            It is for scores with a root mean square of 1, so that the weights compare.
     """
 
     gamma: float | None

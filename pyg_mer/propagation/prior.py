@@ -11,8 +11,7 @@ from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
 from pyg_mer.propagation.labels import Labels
-from pyg_mer.propagation.shares import pull
-from pyg_mer.propagation.splits import Splits, contrast
+from pyg_mer.propagation.splits import Splits, contrast, scarcity, spread
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
@@ -51,6 +50,7 @@ class Hints(NamedTuple):
 
     own: Tensor
     near: Tensor
+    agreement: Tensor  # [1, tasks, 1], the correlation of `own` with the adjacent nodes' mean
     rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
 
     @classmethod
@@ -58,7 +58,17 @@ class Hints(NamedTuple):
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        return cls(own, near, len(prior))
+        # Longer walks return to their start, and would agree with it on any graph.
+        agreement = _correlation(varying[: len(prior)], (walk @ varying)[: len(prior)])
+        return cls(own, near, agreement, len(prior))
+
+    def odds(self) -> Tensor:
+        """`[tasks, 1]`: the log-odds that both the prior and the edges tell the classes.
+
+        If they do, linked nodes have similar priors, which shows without any label.
+        """
+        telling = (self.agreement[0] / constants.TELLING_EDGES).clamp(0.01, 1)
+        return constants.FIRST_ODDS + 2 * telling.log()
 
     def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
         """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
@@ -75,11 +85,13 @@ class Hints(NamedTuple):
             abs(_excess(top, predicted, splits)), _excess(agreement, predicted, splits) / 2**0.5
         )
         # Having learnt only some of the labels leaves too faint a sign in a model of 0s and 1s.
-        errs = (self.own[splits.nodes].argmax(2) != splits.truth.argmax(2)).float().mean() > 0.05
-        return z**2 < 2 * constants.CHANCE and not (errs and self.is_hard())
+        errors = (self.own[splits.nodes].argmax(2) != splits.truth.argmax(2)).float().mean()
+        return z**2 < 2 * constants.CHANCE and not (errors > constants.FEW and self.is_hard())
 
     def is_hard(self) -> bool:
-        return bool((softmax(self.own[: self.rows]).amax(2) > 0.99).float().mean() > 0.9)
+        """Whether nearly all of its probabilities are 0 or 1."""
+        unsure = softmax(self.own[: self.rows]).amax(2) <= 0.99
+        return bool(unsure.float().mean() < 2 * constants.FEW)
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
@@ -89,37 +101,33 @@ class Hints(NamedTuple):
         """Multiplies the graph's odds by those of a prior that the labels cannot judge."""
         # A model that saw few labels leans to the classes with most of them, at every node.
         varying = self.own - self.own[: self.rows].mean(0)
-        evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity)
-        pooled = logits + _power(evidence, logits, held_out, splits, self.is_hard()) * evidence
+        evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity * splits.randomness)
+        evidence *= _power(evidence, logits, held_out, splits, self.is_hard())
         # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
-        # that return to their start reach on any graph. That far, it also repeats the graph.
-        near = _unit(self.near)
-        overlap = (6 * (_unit(varying) * near).mean((0, 2), keepdim=True) - 3).relu_()
-        pooled = (pooled + overlap * near) / (1 + overlap)
-        return pooled + pull(pooled, shares, splits)
+        # that return to their start reach on any graph.
+        near = constants.NEAR_PRIOR * (2 * _correlation(varying, self.near) - 1).relu_()
+        pooled = (logits + evidence + near * _unit(self.near)) / (1 + near)
+        # A very smooth model has read the graph, and with enough labels has learnt all it says.
+        plenty = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
+        return pooled.lerp_(evidence + shares.log(), plenty * self.agreement.relu() ** 4)
 
-    def smoothed(self, walk: SparseMatrix) -> Tensor:
+    def smoothed(self) -> Tensor:
         """The prior, mixed with its neighbours' as far as they agree. It reads no label.
 
         Its logits keep their mean and their spread, so that a rare class stays rare.
         """
         mean = self.own[: self.rows].mean(0)
-        varying = self.own - mean
-        # Longer walks return to their start, and would agree with it on any graph.
-        parts = [each[: self.rows] for each in (varying, walk @ varying, self.near)]
-        own, adjacent, near = map(_unit, parts)
-        size, agreement = _spread(parts[0]), (own * adjacent).mean((0, 2), keepdim=True)
-        mixed = own + near * agreement.mul_(2).clamp_(0, 1).square_()
-        mixed = mean + size * _unit(mixed)
+        varying, say = self.own[: self.rows] - mean, (2 * self.agreement).clamp_(0, 1).square_()
+        mixed = mean + spread(varying) * _unit(_unit(varying) + say * _unit(self.near[: self.rows]))
         return torch.cat([mixed, self.own[self.rows :]])
 
 
-def _spread(logits: Tensor) -> Tensor:
-    return logits.square().mean((0, 2), keepdim=True).sqrt_()
+def _correlation(first: Tensor, second: Tensor) -> Tensor:
+    return (_unit(first) * _unit(second)).mean((0, 2), keepdim=True)
 
 
 def _unit(logits: Tensor) -> Tensor:
-    return logits * inverse_power(_spread(logits))
+    return logits * inverse_power(spread(logits))
 
 
 def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:
@@ -152,10 +160,10 @@ def _power(
         likely = (with_prior / with_labels).where(with_labels > doubt, torch.inf)
         most = likely.minimum(_agreement(guesses[splits.nodes], splits.truth)[0])
     # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
-    power, spread = torch.ones_like(most), _spread(evidence - evidence.mean(0))[0]
+    power, size = torch.ones_like(most), spread(evidence - evidence.mean(0))[0]
     for _ in range(constants.STEPS):
         claimed = _agreement(softmax(power * evidence + usual), guess)[0]
-        too_faint = (claimed < least) & (power * spread < 1)
+        too_faint = (claimed < least) & (power * size < 1)
         power = (0.9 * power).where(claimed > most, (1.2 * power).where(too_faint, power))
     return power
 

@@ -30,7 +30,7 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
         / (1 + constants.SCARCE_LABELS * known.size(2) / splits.total)
     )
     belief = (1 - constants.CHANCE / deviance).nan_to_num_(0).relu_()
-    belief *= splits.dispersion > 0.999  # Soft labels and numbers are no sample of classes.
+    belief *= splits.are_hard  # Soft labels and numbers are no sample of classes.
     ratio = usual.new_ones(usual.shape)
     for _ in range(constants.STEPS if belief.any() else 0):
         ratio = (_mean(others, ratio) + 1e-3) / (usual + 1e-3)
@@ -39,9 +39,9 @@ def label_shift(logits: Tensor, splits: Splits) -> Tensor:
 
 def pull(logits: Tensor, shares: Tensor, splits: Splits) -> Tensor:
     """Class offsets that take the mean probabilities a part of the way to `shares`."""
-    # Counts more even than chance would leave them were chosen so, and say nothing of the sizes.
-    firmness = constants.FIRMNESS * (constants.CHANCE * splits.unevenness[0]).clamp_(max=1)
-    firmness *= (splits.counts[0] > 0).all(1, keepdim=True)  # Nor do those that miss a class.
+    # Label counts that miss a class say nothing of the sizes.
+    complete = (splits.counts[0] > 0).all(1, keepdim=True)
+    firmness = constants.FIRMNESS * splits.randomness * complete
     chances, factors = softmax(logits), torch.ones_like(shares)
     for _ in range(4):
         factors = (factors * shares / _mean(chances, factors).clamp_(min=1e-9)) ** firmness
@@ -55,7 +55,7 @@ def towards_clean_cut(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Ten
     each of a few leanings counts by the likelihood of the label counts, over a power of its
     normalised cut.
     """
-    leanings = logits.new_tensor([-1, -0.5, 0, 0.5, 1, 2, 3, 4])[:, None, None]
+    leanings = logits.new_tensor(constants.LEANINGS)[:, None, None]
     offsets = leanings * constants.SHARPNESS * contrast(splits.shares[0].log())
     tried = logits[:, None] + offsets
     sizes = softmax(tried).mean(0).clamp_(min=1e-9)

@@ -63,13 +63,16 @@ class Splits:
         variance = self.average((self.truth - mean).square())
         ratio = variance.sum(1, keepdim=True) / (mean * (1 - mean)).sum(1, keepdim=True)
         self.dispersion = ratio.nan_to_num_(1, 1).clamp_(1e-12, 1)
+        self.are_hard = self.dispersion > 0.999
         # About 1 for a random sample of equally large classes, which is no sign that they differ.
         total, classes = self.counts.sum(2, keepdim=True), self.counts.size(2)
-        self.unevenness = contrast(self.counts).square().sum(2, keepdim=True) * inverse_power(total)
-        chance = self.dispersion * (1 - 1 / classes) / self.unevenness.clamp(min=1e-12)
+        unevenness = contrast(self.counts).square().sum(2, keepdim=True) * inverse_power(total)
+        chance = self.dispersion * (1 - 1 / classes) / unevenness.clamp(min=1e-12)
         shares = (self.counts + 0.5) / (total + 0.5 * classes)
         self.shares = shares + (1 / classes - shares) * (chance / 2).clamp_(max=1)
-        self.scarcity = 1 / (1 + (self.total / constants.MANY_LABELS) ** 2)  # 0 for many labels
+        # Counts more even than chance would leave them were chosen so, and hide the sizes.
+        self.randomness = (constants.CHANCE * unevenness[0]).clamp_(max=1)
+        self.scarcity = scarcity(self.total, constants.MANY_LABELS)
 
     def average(self, rows: Tensor) -> Tensor:
         """The mean over all labels, each by its weight."""
@@ -110,7 +113,7 @@ class Splits:
         shortfall = 0.5 - float(rank) - 3 * (12 * len(self.fold)) ** -0.5  # less three errors
         return min(max(shortfall / constants.SHORTFALL - 1, 0), 1)
 
-    def scaled(self, scores: Tensor) -> Tensor:
+    def scaled(self, scores: Tensor, least: float = 1e-8) -> Tensor:
         """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
         squares = scores.square()
         if len(self.others):
@@ -118,8 +121,18 @@ class Splits:
         count = self.size - self.seen.sum(0) * bool(len(self.others))
         mean = squares.sum(0).mean(2, keepdim=True) / count
         # Scores far below the labels' own spread are rounding error, which must stay small.
-        factor = inverse_power(mean.clamp_(min=1e-8 * self.dispersion), 0.5)
+        factor = inverse_power(mean.clamp_(min=least * self.dispersion), 0.5)
         return scores.mul_(factor.expand(scores.shape[1:]).contiguous())
+
+
+def scarcity(count: float, enough: float) -> float:
+    """1 for no labels, a half for `enough`, and 0 for many more."""
+    return 1 / (1 + (count / enough) ** 2)
+
+
+def spread(scores: Tensor) -> Tensor:
+    """`[1, tasks, 1]`: the root mean square of `[nodes, tasks, classes]`."""
+    return scores.square().mean((0, 2), keepdim=True).sqrt_()
 
 
 def contrast(scores: Tensor) -> Tensor:

@@ -1,14 +1,23 @@
 """Weighs the experts by how well they predict the labels that they did not see."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyg_mer.linalg.systems import one_by_one
 from pyg_mer.propagation import constants
-from pyg_mer.propagation.splits import Splits
+from pyg_mer.propagation.splits import Splits, spread
 
 NOT_OF_EDGES = "features", "share", "prior", "degrees"  # How those sources' names end.
+
+
+class Expected(NamedTuple):
+    """What is known about the weights before they are fitted."""
+
+    hypotheses: list[dict[str, float]]  # each with the weights to expect
+    apart: float  # from `Splits.apart`
+    odds: Tensor | float = constants.FIRST_ODDS  # for each task, as in that constant
 
 
 class Weights(NamedTuple):
@@ -24,14 +33,22 @@ class Weights(NamedTuple):
             total.addcmul_(experts[name], weight.expand(shape[1:]).contiguous())
         return total
 
+    def sizes(self, experts: dict[str, Tensor], splits: Splits, counted: Tensor) -> dict[str, Any]:
+        """Each weight times the root mean square of its scores, so that they compare."""
+        nodes = splits.others if len(splits.others) else splits.nodes
+        return {
+            name: (weight * counted * spread(experts[name][nodes, 0])[0]).squeeze().tolist()
+            for name, weight in self.of_experts.items()
+        }
+
     def unrefuted(self, apart: float, splits: Splits) -> "Weights":
         """Gives the edges their expected weights, if they lost them to labels placed `apart`.
 
         Such labels show how far-off nodes relate, but the other nodes all have a label nearby.
         """
         of_edges = [name for name in self.of_experts if not name.endswith(NOT_OF_EDGES)]
-        hard = splits.dispersion > 0.999  # The size of a number is not known beforehand.
-        least = {name: hard * constants.GRAPH.get(name, 0.0) for name in of_edges}
+        # The size of a number is not known beforehand.
+        least = {name: splits.are_hard * constants.GRAPH.get(name, 0.0) for name in of_edges}
         lost = sum(self.of_experts[name] - least[name] for name in of_edges) < 0
         raised = {
             name: w + apart * lost * (least[name] - w)
@@ -41,15 +58,14 @@ class Weights(NamedTuple):
         return self._replace(of_experts=self.of_experts | raised)
 
 
-def fit_weights(
-    experts: dict[str, Tensor], hypotheses: list[dict[str, float]], splits: Splits
-) -> Weights:
+def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) -> Weights:
     """Finds the most probable weights under each hypothesis, and averages them by its evidence.
 
     A hypothesis gives the weights to expect. A weight is `SMALL_WEIGHT * sinh(t)`, where `t` is
     normal around that. This prior decides while labels are few, and its heavy tails let a few more
     labels overrule it. Newton's method runs for all hypotheses and tasks at once.
     """
+    hypotheses = expected.hypotheses
     # An even sample of the labels is enough, if they are very many.
     most = max(constants.BUDGET // 64 // splits.truth[0].numel() // len(hypotheses), 10_000)
     judged = (splits.turn % (1 + len(splits.turn) // most) == 0).nonzero()[:, 0]
@@ -69,7 +85,7 @@ def fit_weights(
     scale = scale * dispersion.sqrt()
     # The few labels of a rare class predict each other worse than all of them predict the rest.
     firmness, rare = torch.ones_like(scale), counts.sum(1) - counts.amax(1)
-    rarity = (1 - 5 * rare / splits.total).relu_() / rare.clamp(min=1)
+    rarity = (1 - rare / splits.total / constants.RARE_SHARE).relu_() / rare.clamp(min=1)
     firmness[:, :count] += constants.SCARCE_LABELS * rarity[:, None]
     # Class ids expect equal classes, and soft labels their own mean.
     base = splits.shares[0].double().log() * (1 - dispersion) * (counts > 0)
@@ -101,8 +117,7 @@ def fit_weights(
         hessian = hessian * stretch[..., None, :] * stretch[..., None]
         hessian.diagonal(0, 2, 3).add_(firmness + (slope * scale * t.sinh()).relu_())
         slope = slope * stretch + firmness * (t - start)
-        # Torch can hang on a batch of large systems, and large ones have only a single task.
-        step = torch.stack(list(map(torch.linalg.solve, hessian, slope)))
+        step = one_by_one(torch.linalg.solve, hessian, slope)  # Large ones have a single task.
         moves = (step * slope).sum(2, keepdim=True) * length > 1e-3
         if not moves.any():
             break
@@ -111,9 +126,10 @@ def fit_weights(
         better = new_loss <= loss
         t, loss = tried.where(better, t), loss.minimum(new_loss)
         chance, length = new_chance.where(better[..., None], chance), (length / 4).where(~better, 1)
-    volume = torch.stack([each.logdet() for each in hessian]) - firmness.log().sum(2)
+    volume = one_by_one(torch.logdet, hessian) - firmness.log().sum(2)
     evidence = -loss - volume[..., None] / 2  # This is Laplace's approximation.
-    evidence[0] += constants.FIRST_ODDS
+    evidence[0] += expected.odds
     weights = (evidence.softmax(0) * scale * t.sinh()).sum(0).to(splits.truth.dtype)
     offsets = weights[:, count:] + base.to(weights.dtype)
-    return Weights(dict(zip(experts, weights[:, :count, None].unbind(1), strict=True)), offsets)
+    named = dict(zip(experts, weights[:, :count, None].unbind(1), strict=True))
+    return Weights(named, offsets).unrefuted(expected.apart, splits)

@@ -10,7 +10,7 @@ from pyg_mer import ImbalancedLabelPropagation
 from pyg_mer.propagation import blend, constants, experts
 from pyg_mer.propagation.problem import read_problem
 from pyg_mer.propagation.splits import Splits, node_keys
-from pyg_mer.propagation.weights import fit_weights
+from pyg_mer.propagation.weights import Expected, fit_weights
 from tests.propagation.oracles import assert_close, communities, indicator, path
 
 MODEL = ImbalancedLabelPropagation()
@@ -98,7 +98,7 @@ def test_the_weights_of_a_true_logistic_model_are_recovered():
     problem = read_problem(y, path(2), None, None, None)
     splits = Splits(problem.labels, node_keys(problem), 2)
     given = {str(n): each[:, None, None].expand(-1, 3, 1, 4) for n, each in enumerate(scores)}
-    found = fit_weights(given, [{"2": 0.5}], splits)
+    found = fit_weights(given, Expected([{"2": 0.5}], 0), splits)
     assert_close(torch.cat([*found.of_experts.values()])[:, 0], torch.tensor([1.5, -0.7, 0]), 0.05)
     assert_close(found.offsets[0] - found.offsets.mean(), offsets, 0.1)
 
@@ -163,6 +163,13 @@ def test_links_between_unlike_nodes_get_a_negative_weight():
     result = MODEL.solve(y, to_undirected(index), nodes)
     assert accuracy(result.probabilities, y, nodes) > 0.85
     assert result.weights["neighbours"] < 0
+
+
+@pytest.mark.parametrize("x", [None, torch.tensor([[0.0], [1], [-1], [0.5], [-0.5]])])
+@pytest.mark.parametrize(("weights", "expected"), [([1, 1, 1, 50], 1), ([50, 50, 50, 1], 0)])
+def test_a_node_follows_its_heavy_edges(weights, expected, x):
+    star, y = torch.tensor([[0, 0, 0, 0], [1, 2, 3, 4]]), torch.tensor([-1, 0, 0, 0, 1])
+    assert MODEL(y, star, None, torch.tensor(weights), x=x)[0].argmax() == expected
 
 
 def test_heavy_edges_count_for_more():

@@ -5,6 +5,8 @@ import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
+from torch_geometric.nn import APPNP
+from torch_geometric.utils import to_undirected
 
 from pyg_mer import ImbalancedLabelPropagation
 from tests.propagation.oracles import (
@@ -74,6 +76,30 @@ def test_a_prior_is_improved_by_a_good_graph_and_kept_on_a_useless_one():
     prior, mask = x[:, :3].softmax(1), torch.arange(1800) % 11 == 0
     found = MODEL(y, index, mask, prior=prior)
     assert accuracy(found[~mask], y[~mask]) > accuracy(prior[~mask], y[~mask]) - 0.005
+
+
+@pytest.mark.parametrize("signal", [0.7, 1.2])
+@pytest.mark.parametrize("pairs", [False, True])
+def test_a_prior_is_kept_on_a_useless_graph_with_too_few_labels_to_show_that(pairs, signal):
+    gains, rest = [], torch.arange(180) % 11 > 0
+    for _ in range(12):
+        y, index, x = communities(stray=1.0, signal=signal)
+        prior, index = x[:, :3].softmax(1), torch.arange(180).view(2, 90) if pairs else index
+        found = MODEL(y, index, NODES, prior=prior)
+        gains.append(accuracy(found[rest], y[rest]) - accuracy(prior[rest], y[rest]))
+    assert sum(gains) / len(gains) > -0.015
+
+
+def test_a_model_that_has_read_the_graph_and_the_labels_is_not_made_worse():
+    gains, nodes = [], torch.arange(0, 1800, 15)
+    for _ in range(4):
+        y, index, x = communities((600, 600, 600), links=2, stray=0.4, signal=0.4)
+        logits, edges = x[:, :3].clone(), to_undirected(index)
+        logits[nodes] += 8 * indicator(y)[nodes].float()
+        prior = (6 * APPNP(8, 0.1)(logits, edges)).softmax(1)
+        found, rest = MODEL(y, edges, nodes, prior=prior), torch.arange(1800) % 15 > 0
+        gains.append(accuracy(found[rest], y[rest]) - accuracy(prior[rest], y[rest]))
+    assert sum(gains) / len(gains) > -0.005
 
 
 def test_a_sure_and_right_prior_survives_a_poorer_graph():
