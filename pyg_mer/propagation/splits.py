@@ -83,7 +83,7 @@ class Splits:
         return (rows * self.seen).sum(0) / self.seen.sum(0).clamp_(min=1e-12)
 
     def centred(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean(rows)) * self.seen
+        return (rows - self.mean(rows)).mul_(self.seen)
 
     def hold(self, beliefs: Tensor, known: Tensor | None = None) -> Tensor:
         """Overwrites the beliefs of the nodes whose labels a split sees."""

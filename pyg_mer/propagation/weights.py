@@ -105,11 +105,14 @@ def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) 
     loss, chance = evaluate(t)
     for _ in range(50):
         # The slope and the Gauss-Newton matrix, first for the weights and then for `t`.
-        varying = held - (held * chance[..., None, :]).sum(2, keepdim=True)
         likely, excess = chance * counted, (chance - truth) * counted
-        weighted = varying * likely[..., None, :]
-        mixed, among = weighted.sum(4), likely.sum(3).diag_embed() - likely @ chance.mT
-        top = torch.cat([(weighted @ varying.mT).sum(2), mixed.mT], 3)
+        weighted = held * chance[..., None, :]
+        mean = weighted.sum(2)
+        weighted *= counted[:, None]
+        inner = (weighted @ held.mT).sum(2) - (mean * counted) @ mean.mT
+        mixed = weighted.sum(4) - likely @ mean.mT
+        among = likely.sum(3).diag_embed() - likely @ chance.mT
+        top = torch.cat([inner, mixed.mT], 3)
         hessian = torch.cat([top, torch.cat([mixed, among], 3)], 2)
         slope = (held @ excess.permute(1, 2, 3, 0)).sum(1).permute(2, 0, 1)
         slope = torch.cat([slope, excess.sum(3)], 2)
