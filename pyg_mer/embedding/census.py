@@ -14,7 +14,8 @@ from pyg_mer.embedding.passes import Passes
 SPARSE = 0.25, 0.5
 # and is an amount, not a flag, by the share of its other values that exceed the least of them.
 VARIED = 0.5, 0.75
-# An amount stands out by its entries over those of all amounts together, less the 16 commonest.
+# An amount is a measurement, such as a price, if it is one of few. That is judged by its number
+# of entries over that of all amounts but the 16 commonest, which is small among counts of words.
 OUTSTANDING = 1 / 8, 1 / 2
 # Sparse columns make a bag of words if they are this many, and no fewer than the other columns.
 FULL_BAG = 32
@@ -82,7 +83,7 @@ def _count_least(graphs: Passes[InputGraph], needed: Tensor, columns: Tensor) ->
     """How many entries of these columns equal their least in size, which is seldom a wild one."""
     least = torch.full(columns.shape, torch.inf, dtype=torch.float64, device=graphs.device)
     count = torch.zeros_like(least)
-    for graph in graphs.items():
+    for graph in graphs:
         x = graph.nonzeros(needed)
         own = column_minima(x)
         found = column_sums(x, lambda values, own: values.abs() == own, own)[columns]

@@ -16,12 +16,12 @@ from pyg_mer.embedding.attributes import as_sparse, column_sums, entries, in_dty
 from pyg_mer.embedding.sides import (
     ONE_SET,
     absent_rows,
-    joined_edges,
     stated_sides,
     with_unknown_rows,
 )
 from pyg_mer.embedding.tables import Schema, read_table
 from pyg_mer.frames import Column, is_pandas
+from pyg_mer.graph.sides import joined_edges
 from pyg_mer.graph.undirected import undirected_adjacency
 from pyg_mer.inputs import Adjacency, Edges
 from pyg_mer.kernels import precision

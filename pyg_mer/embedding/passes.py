@@ -1,6 +1,6 @@
 """Passes over the graphs of one fit: a single graph, a stream, or a shard on each of some ranks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -36,16 +36,21 @@ class Passes(Generic[Item]):
         held = [function(item) for item in self.items()]
         return replace(mapped, items=lambda: held)
 
+    def __iter__(self) -> Iterator[Item]:
+        """One pass, which the progress bar counts."""
+        for item in self.items():
+            yield item
+            if self.bar is not None:
+                self.bar.update()
+
     def sum(
         self, measure: Callable[[Item], Tensor], *shape: int, dtype: torch.dtype = torch.float64
     ) -> Tensor:
         """One pass, which may write to what `measure` returns. Every rank gets the same result."""
         total = None
-        for item in self.items():
+        for item in self:
             part = measure(item).to(dtype)
             total = part if total is None else total.add_(part)
-            if self.bar is not None:
-                self.bar.update()
         if total is None:
             total = torch.zeros(shape, dtype=dtype, device=self.device)
         return self.over_ranks(total)

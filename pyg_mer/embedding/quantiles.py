@@ -65,7 +65,7 @@ class Columns:
         while left:
             bits = min(most, left)
             counts = column.new_zeros(self.width, 2**bits)
-            for part in self.parts.items():
+            for part in self.parts:
                 values = ranked(part.T, slice(None))
                 keys, agrees = _ordered_bits(values), ~values.isnan()
                 if left < 64:

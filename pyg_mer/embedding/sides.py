@@ -6,7 +6,7 @@ from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
 from pyg_mer.graph.sides import may_be_one_set
-from pyg_mer.inputs import Adjacency, Edges
+from pyg_mer.inputs import Adjacency
 from pyg_mer.limits import check_fits_memory
 from pyg_mer.sparse import Features, SparseMatrix
 
@@ -24,31 +24,22 @@ def stated_sides(
     """
     if (sides := inputs.unequal_sides(edge_index)) is None:
         return None
-    sources, targets = sides
     if fitted or sum(sides) in (rows, num_nodes):
         return sides
-    is_index, size = isinstance(edge_index, EdgeIndex), rows or num_nodes or 0
-    if is_index and (fitted is False or size > max(sides)):
+    is_index, size, most = isinstance(edge_index, EdgeIndex), rows or num_nodes or 0, max(sides)
+    if is_index and (fitted is False or size > most):
         return None
-    most, is_sorted = max(sides), isinstance(edge_index, EdgeIndex) and edge_index.is_sorted
-    if not ((size == most or (size == 0 and is_sorted)) and may_be_one_set(edge_index, sides)):
+    is_sorted = isinstance(edge_index, EdgeIndex) and edge_index.is_sorted
+    fits_one_set = size == most or (size == 0 and is_sorted)
+    if not (fits_one_set and (is_index or rows is not None) and may_be_one_set(edge_index, sides)):
         return sides
     if is_index and num_nodes == most:
         return None
-    if is_index or rows is not None:
-        raise ValueError(
-            f"'edge_index' has {sources} sources and {targets} targets, sizes that may have been "
-            f"inferred from one set of nodes. For one set, give it the shape ({most}, {most}). For "
-            f"two, set num_nodes={sum(sides)}."
-        )
-    return sides
-
-
-def joined_edges(edge_index: Adjacency, weight: Tensor | None, sides: tuple[int, int]) -> Edges:
-    """The targets are numbered after the sources."""
-    index, weight = inputs.unpack(edge_index, weight)
-    inputs.check_node_ids(index, sides)
-    return inputs.read_edges(torch.stack([index[0], index[1] + sides[0]]), weight, sum(sides))
+    raise ValueError(
+        f"'edge_index' has {sides[0]} sources and {sides[1]} targets, sizes that may have been "
+        f"inferred from one set of nodes. For one set, give it the shape ({most}, {most}). For "
+        f"two, set num_nodes={sum(sides)}."
+    )
 
 
 def absent_rows(rows: int, sides: tuple[int, int]) -> tuple[int, int]:

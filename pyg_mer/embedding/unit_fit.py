@@ -17,10 +17,11 @@ FULL_SHARE = 0.9
 # What it counts, in standard deviations of a measurement, that its value is missing, that a node
 # has a category, and that the logarithm of the total of its words is larger by 1.
 GAP_WEIGHT, CATEGORY_WEIGHT, TOTAL_WEIGHT = 0.5, 2.0, 0.5
-# Beside words, a measurement that is often 0 may be a common word, and at full size a few of those
-# would drown the rest. It varies this many times as much as the word of a typical entry, and rises
-# to full size as this power of its density.
-SPARSE_WEIGHT, STEEPNESS = 2.0, 12
+# Beside words, a column that is often 0 may itself be a common word, and a few of those would drown
+# the rest if they were standardised. So its standard deviation is only this many typical words'.
+SPARSE_WEIGHT = 2.0
+# The discount ends as this power of the column's share of non-zeros, when it is nearly full.
+STEEPNESS = 12
 # Among more words a node than this, their total must not shrink any further.
 MOST_PEERS = 64
 # A column for gaps is dense, so only this many of the commonest among the words get one.
@@ -52,19 +53,9 @@ def fit_units(
     columns += 0 if graphs.schema is None else len(graphs.schema.categories)
     words_a_node = float(density @ share) / (bag or 1)
     peers = max(words_a_node, 1) ** bag * max(columns, 1) ** (1 - bag)
-    size, offset = peers ** (-1 / order), scales.mean
-    # Among a million hashed words, arithmetic on every column would take most of a fit.
-    places = (is_measured | ~census.is_number).nonzero()[:, 0]
-    is_number, own_density = census.is_number[places], density[places]
-    weight = inverse_power(scales.deviation[places]).where(is_number, CATEGORY_WEIGHT)
-    if words is not None:
-        typical = density.square() @ share / (density @ share)
-        least = (SPARSE_WEIGHT * typical.sqrt()).clamp(max=1)
-        weight *= (least + (1 - least) * own_density**STEEPNESS).where(is_number, 1) ** bag
-        # Among words, a column that is often 0 stays sparse.
-        sparse = places[own_density < FULL_SHARE]
-        offset[sparse] = from_median(offset[sparse] * 0, *(each[sparse] for each in scales[:3]))
-    weight = torch.zeros_like(share).index_put_((places,), size * weight * (1 - share[places]))
+    size = peers ** (-1 / order)
+    weight, offset = _standardising(census, scales, is_measured, share, bag * (words is not None))
+    weight *= size
 
     total = [] if words is None else [TOTAL_WEIGHT * bag * min(peers, MOST_PEERS) ** (-1 / order)]
     flagged, flag_weights = _gap_columns(graphs, census, share, order)
@@ -78,6 +69,25 @@ def fit_units(
         flagged=flagged,
         added_weight=torch.cat([weight.new_tensor(total), size * flag_weights]),
     ), words
+
+
+def _standardising(
+    census: Census, scales: Scales, is_measured: Tensor, word_share: Tensor, bag: float
+) -> tuple[Tensor, Tensor]:
+    """Each measurement's and category's weight and offset. `bag` is how far there are words."""
+    # Among a million hashed words, arithmetic on every column would take most of a fit.
+    places = (is_measured | ~census.is_number).nonzero()[:, 0]
+    is_number, density, offset = census.is_number[places], census.density, scales.mean
+    weight = inverse_power(scales.deviation[places]).where(is_number, CATEGORY_WEIGHT)
+    if bag:
+        typical = density.square() @ word_share / (density @ word_share)
+        least = (SPARSE_WEIGHT * typical.sqrt()).clamp(max=1)
+        weight *= (least + (1 - least) * density[places] ** STEEPNESS).where(is_number, 1) ** bag
+        # Among words, a column that is often 0 stays sparse.
+        sparse = places[density[places] < FULL_SHARE]
+        offset[sparse] = from_median(offset[sparse] * 0, *(each[sparse] for each in scales[:3]))
+    weight *= 1 - word_share[places]
+    return torch.zeros_like(word_share).index_put_((places,), weight), offset
 
 
 def _gap_columns(

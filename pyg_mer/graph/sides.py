@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pyg_mer import inputs
@@ -23,6 +24,18 @@ def may_be_one_set(graph: Adjacency, sizes: tuple[int, int]) -> bool:
     return is_sorted or max(sizes) < 2 * min(sizes) or int(index.amin(1).max()) >= min(sizes)
 
 
+def joined_edges(
+    graph: Adjacency, weight: Tensor | None, sizes: tuple[int, int], targets_first: bool = False
+) -> Edges:
+    """Edges from the first set of nodes to the second, which is numbered after it."""
+    index, weight = inputs.unpack(graph, weight)
+    inputs.check_node_ids(index, sizes)
+    first, second = index.long().flip(0) if targets_first else index.long()
+    return inputs.read_edges(
+        torch.stack([first, second + sizes[targets_first]]), weight, sum(sizes)
+    )
+
+
 def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
     """Reads a graph for `rows` labelled nodes. A rectangular one has a second set, after those."""
     graph, weight = inputs.as_graph(edge_index, edge_weight)
@@ -35,16 +48,14 @@ def read_sides(edge_index: Any, edge_weight: Any, rows: int) -> Edges:
             f"'edge_index' joins {sizes[0]} nodes to {sizes[1]} others, but 'y' has {rows} rows. "
             "Give every node of one side a row. For one set of nodes, give it a square shape."
         )
-    index, weight = inputs.unpack(graph, weight)
-    inputs.check_node_ids(index, sizes)
+    edges = joined_edges(graph, weight, sizes, targets_first=sizes[0] != rows)
     if rows == max(sizes) and may_be_one_set(graph, sizes):
         raise ValueError(
             f"'edge_index' joins {sizes[0]} nodes to {sizes[1]}, and 'y' has {rows} rows, which "
             f"fits both one set of nodes and two. For one, give it the shape ({rows}, {rows}). For "
             f"two, give the other side the size {rows + 1}: nodes without edges change nothing."
         )
-    own, other = index.long() if sizes[0] == rows else index.long().flip(0)
-    return inputs.read_edges(torch.stack([own, other + rows]), weight, sum(sizes))
+    return edges
 
 
 def directions(edges: Edges, undirected: SparseMatrix) -> dict[str, SparseMatrix]:
