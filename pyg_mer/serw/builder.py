@@ -134,9 +134,13 @@ def _given(
             index = inputs.unpack(edge_index, None)[0]
             stale.check_loops(index, pattern.by_row.ptr)
             stale.check_marks(index, first, nodes.shape[0], walks.flow)
+        elif walks.add_self_loops:
+            stale.check_sides(inputs.unpack(edge_index, None)[0], first, walks.flow)
         return matrix
 
-    return graph.derive(("given", dtype, heads, looped), sort, edge_serw), graph.num_given_edges
+    return graph.derive(
+        ("given", dtype, heads, looped, walks.add_self_loops), sort, edge_serw
+    ), graph.num_given_edges
 
 
 def check_walks_fit(nodes: int, entries: int, heads: int, dtype: torch.dtype, device: Any) -> None:

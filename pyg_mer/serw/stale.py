@@ -101,9 +101,8 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
     Numbering the nodes anew, as a sampler does, is harmless. It also leaves marks that do not
     fit, but keeps those of loops on loops.
     """
-    if edge_serw.dtype not in _AS_INTEGERS or edge_serw.requires_grad:
+    if (bits := _first_bits(edge_serw)) is None:
         return
-    bits = edge_serw[:, 0].view(_AS_INTEGERS[edge_serw.dtype])
     found, expected = (bits & _BITS).long(), _marks(*_ends(edge_index, flow)).long()
     if found.equal(expected):
         return
@@ -118,6 +117,31 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
         says_loop.sum() <= loops <= (says_loop | is_zero).sum()
     ):
         _refuse("holds this graph's weights on the wrong edges")
+
+
+def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
+    """Refuses weights between two node types that were marked for the opposite direction.
+
+    A batch shifts the two types' ids by different amounts, except in its first graph. So only the
+    leading edges are read, and no other misfit proves anything.
+    """
+    leading = slice(4 * _FEWEST_EDGES)
+    if (bits := _first_bits(edge_serw[leading])) is None:
+        return
+    turned, is_marked = _marks(*_ends(edge_index[:, leading], flow)[::-1]), bits != 0
+    fits = ((bits & _BITS) == turned) | ~is_marked
+    if fits.all() and (is_marked & (turned != _LOOP)).sum() >= _FEWEST_EDGES:
+        _refuse("holds the weights of the reverse relation, or is for the other 'flow'")
+
+
+def _first_bits(edge_serw: Tensor) -> Tensor | None:
+    """The first head's weights as integers, if they can hold marks."""
+    if edge_serw.dtype not in _AS_INTEGERS or edge_serw.requires_grad:
+        return None
+    first = edge_serw[:, 0]
+    if (narrow := first.float()) is not first and narrow.to(first.dtype).equal(first):
+        first = narrow  # They were marked in float32 and converted afterwards.
+    return first.view(_AS_INTEGERS[first.dtype])
 
 
 def _is_in_order(edge_index: Tensor) -> bool:

@@ -395,3 +395,26 @@ def test_moved_loops_are_refused_on_a_path_of_four_nodes(variant):
     moved = T.GCNNorm()(SERWTransform(2, variant)(path))
     with pytest.raises(ValueError, match="on the wrong edges"):
         SERWConv(1, 2, heads=2, variant=variant)(moved.x, moved.edge_index, None, moved.edge_serw)
+
+
+def test_moved_edges_are_refused_after_a_conversion_to_float64():
+    data, conv = SERWTransform(heads=2)(KarateClub()[0]), SERWConv(34, 3, heads=2).double()
+    conv(data.x.double(), data.edge_index, edge_serw=data.edge_serw.double())
+    with pytest.raises(ValueError, match="wrong edges"):
+        conv(data.x.double(), T.GCNNorm()(data).edge_index, edge_serw=data.edge_serw.double())
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_reverse_relation_added_after_the_transform_is_refused(copies):
+    data = HeteroData(user={"x": torch.randn(31, 4)}, item={"x": torch.randn(8, 4)})
+    data["user", "buys", "item"].edge_index = (torch.rand(31, 8) < 0.3).nonzero().T
+    conv, transform = SERWConv((4, 4), 3, heads=2), SERWTransform(heads=2)
+
+    def reverse(data):
+        store = data["item", "rev_buys", "user"]
+        return conv((data["item"].x, data["user"].x), store.edge_index, edge_serw=store.edge_serw)
+
+    right = transform(T.ToUndirected()(data))
+    assert_close(reverse(Batch.from_data_list([right] * copies))[:31], reverse(right))
+    with pytest.raises(ValueError, match="reverse relation"):
+        reverse(Batch.from_data_list([T.ToUndirected()(transform(data))] * copies))
