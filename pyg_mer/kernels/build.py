@@ -96,7 +96,8 @@ def compile_cached(decorator: Callable[..., Any], function: Callable[..., int]) 
         return decorator(cache=False)(function)
     with suppress(OSError):
         for path, content in _without_checksum(folder, pattern).items():
-            with path.open("ab") as file:
+            with path.open("r+b") as file:  # Appending would create a file that was just deleted.
+                file.seek(len(content))
                 file.write(_digest(content).encode())
     return compiled
 
