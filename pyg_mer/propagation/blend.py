@@ -83,21 +83,23 @@ class Blend:
             bar.update()
             expected = Expected([constants.GRAPH], apart)
             if "smoothed features" in self.views:
+                if apart and "own features" in experts:
+                    apart *= splits.homophily(experts["own features"], walk)
                 expected = Expected([constants.BOTH, *constants.ONE_INPUT], apart)
             if hints is not None:
                 without = fit_weights(experts, expected, splits).logits(experts)
                 if hints.can_be_judged(without, splits):
                     experts |= hints.experts(splits)
-                    expected = Expected(
-                        [constants.PRIOR, *constants.ONE_INPUT], apart, hints.odds()
-                    )
+                    odds = constants.FIRST_ODDS + 2 * hints.telling().log()
+                    apart *= float(hints.telling().mean())
+                    expected = Expected([constants.PRIOR, *constants.ONE_INPUT], apart, odds)
             weights = self._weigh(experts, expected, problem, walk, splits)
             logits = weights.logits(experts)
             bar.update()
         held_out = splits.held_out(logits)
         counted = ~_is_one_class(splits) | (hints is None)
         named = weights.sizes(experts, splits, counted)
-        logits = self._adjusted(logits, hints, "prior" in experts, problem, splits)
+        logits = self._adjusted(logits, hints, "prior" in experts, problem, walk, splits)
         return Blended(logits, held_out, named, decay, convergence)
 
     def _weigh(
@@ -121,15 +123,16 @@ class Blend:
         first = fit_weights(experts, expected._replace(hypotheses=untrained), splits)
         logits = first.logits(experts)
         if soft:  # A wrong class id says too little to pass on.
-            experts["neighbours' errors"] = spread_errors(logits, walk, splits)
+            experts["neighbours' errors"] = splits.scaled(spread_errors(logits, walk, splits))
         beliefs = _beliefs(logits, first.offsets, splits, walk if self.graph_alone else None)
         embedding = self.views.get("smoothed features")
         experts |= from_beliefs(beliefs, walk, problem.graph.directions, embedding, splits)
         return fit_weights(experts, expected, splits)
 
     def _adjusted(
-        self, logits: Tensor, hints: Hints | None, judged: bool, problem: Problem, splits: Splits
-    ) -> Tensor:
+        self, logits: Tensor, hints: Hints | None, judged: bool,
+        problem: Problem, walk: SparseMatrix, splits: Splits,
+    ) -> Tensor:  # fmt: skip
         """The logits from all labels, with the classes' sizes and any prior that was not judged."""
         labels = problem.labels
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
@@ -137,10 +140,11 @@ class Blend:
         if hints is not None and not judged:
             logits = hints.pooled(logits, held_out, shares, splits)
         logits += pull(logits, shares, splits)
-        # Labels of one class cannot judge a prior, so nothing that is fitted to them counts.
-        if hints is not None and (one_class := _is_one_class(splits)).any():
-            logits = hints.smoothed().where(one_class, logits)
-            shares = softmax(logits[: labels.num_rows]).mean(0).where(one_class, shares)
+        biased = _is_one_class(splits) | (hints is not None and hints.is_corrected(splits))
+        if hints is not None and biased.any():
+            # Such labels tell neither the prior's worth nor the classes' sizes.
+            logits = hints.corrected(walk, splits).where(biased, logits)
+            shares = softmax(logits[: labels.num_rows]).mean(0).where(biased, shares)
         if self.balanced:
             logits = logits - shares.log()
         if self.graph_alone:
@@ -174,10 +178,16 @@ class Blend:
         keys = self._keys(problem)[: labels.num_rows].masked_fill(positive, torch.inf)
         nodes = keys.topk(min(constants.NEGATIVES + 4 * count, len(keys))).indices.sort().values
         rows = torch.stack([~positive, positive], 1)[nodes, None].to(labels.rows.dtype)
-        found = self(pose(problem.graph, labels._replace(nodes=nodes, rows=rows)))
+        sample = pose(problem.graph, labels._replace(nodes=nodes, rows=rows))
+        found = self(sample)
         odds = found.logits[: len(keys)].index_copy(0, nodes, found.held_out).diff().double()
-        # A few positives cannot tell good features from noise, so the graph keeps its say.
-        say = scarcity(count, constants.SCARCE_LABELS)
+        # The features count as far as they lower the loss, which a few positives cannot show.
+        both, alone = (
+            -(each.held_out.log_softmax(2) * rows).sum()
+            for each in (found, replace(self, views={})(sample))
+        )
+        gain = float(((1 - both / alone) / constants.TELLING_GAIN).nan_to_num_().clamp(0, 1))
+        say = 1 - gain * (1 - scarcity(count, constants.SCARCE_LABELS))
         odds = odds.lerp_((ranking.double() + constants.FAINT_RANKING).log_(), say).exp_()
         return (odds / odds.mean()).to(ranking.dtype)
 

@@ -50,6 +50,8 @@ CHANCE = 4
 SHORTFALL = 0.1
 # With positive labels alone, this many nodes and three for each label stand in for negatives.
 NEGATIVES = 100
+# And features that lower the log-loss of those by this share count in full.
+TELLING_GAIN = 1 / 3
 # A cut half as wide outweighs any doubt that a dozen labels can raise, but not that of a hundred.
 CUT_POWER = 16
 # The powers of the label counts that are tried as the classes' odds, for the narrowest cut.
@@ -58,8 +60,8 @@ LEANINGS = -1, -0.5, 0, 0.5, 1, 2, 3, 4
 TELLING_EDGES = 0.2
 # How much the neighbours' mean of a wholly smooth prior outweighs the prior and the graph.
 NEAR_PRIOR = 3
-# A prior may miss this share of the labels and still count as right on all.
-FEW = 0.05
+# The logit that a node gains if every short walk from it meets a label that the prior missed.
+CORRECTION = 8
 # How far errors and a prior are averaged, and beliefs half as far. Further hops change little.
 HOPS = 8
 # These set the cost. More folds, columns or solver steps gain under 0.2 points.

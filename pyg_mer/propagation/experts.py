@@ -46,7 +46,8 @@ def diffusion(
     density = contrast(lift.relu_().add_(constants.FAINT_DENSITY).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    return found, splits.apart(arrived), float(potential.decay.min()), potential.convergence
+    apart = splits.apart(arrived, problem.reached())
+    return found, apart, float(potential.decay.min()), potential.convergence
 
 
 def votes(walk: SparseMatrix, splits: Splits) -> Tensor:
@@ -110,7 +111,7 @@ def spread_errors(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
     errors = torch.zeros_like(logits)
     for _ in range(constants.HOPS):
         errors = walk @ splits.hold(errors, known)
-    return splits.scaled(errors)
+    return errors
 
 
 def from_beliefs(

@@ -52,7 +52,7 @@ class ImbalancedResult(PropagationResult):
         gamma: The value given, or `None` for automatic or balanced scores.
         decay: The value given, or the least that was chosen for any component.
         labelled: The ids of the labelled nodes, ascending.
-        weights: Each source's weight in the logits, by name, and with `multilabel` for each tag.
+        weights: Each expert's weight in the logits, by name, and with `multilabel` for each tag.
             It is for scores with a root mean square of 1, so that the weights compare.
     """
 
@@ -103,15 +103,18 @@ class ImbalancedResult(PropagationResult):
         It is the time that short random walks from those labels spend at the node, divided by
         that of walks from everywhere. So 1 is average, a component without such a label has 0, and
         nodes of different components compare. The part above 1 counts for more at a node with many
-        links. With `x` and labels of one class, the features count too.
+        links. With `x` and only positive labels the features count too, in every component.
         """
         given = self._given
         graph, labels, _ = given.problem
         support, spread = Support(graph).of_nodes, graph.components.spread
         ranking = given.fading.ranking(given.fading.values, support, spread)[: labels.num_rows]
-        if labels.rows.size(2) == 1 and given.blend.prior is None and not given.blend.graph_alone:
+        positive = (labels.rows == labels.rows.sum(2, keepdim=True)).all(0)[:, -1]
+        if positive.any() and given.blend.prior is None and not given.blend.graph_alone:
             with plain_arithmetic(ranking):
-                ranking = given.blend.from_positives(given.problem, ranking)
+                # Tags that every labelled node has are all the same problem.
+                plain = ranking[:, positive][:, :1, -1:]
+                ranking[:, positive, -1] = given.blend.from_positives(given.problem, plain)[:, 0]
         return labels.widen(ranking)
 
     def with_gamma(self, gamma: float) -> "ImbalancedResult":

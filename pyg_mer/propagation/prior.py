@@ -10,8 +10,9 @@ from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.experts import spread_errors
 from pyg_mer.propagation.labels import Labels
-from pyg_mer.propagation.splits import Splits, contrast, scarcity, spread
+from pyg_mer.propagation.splits import Splits, contrast, correlation, scarcity, spread, standardised
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
@@ -59,16 +60,15 @@ class Hints(NamedTuple):
         varying = own - own[: len(prior)].mean(0)
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
         # Longer walks return to their start, and would agree with it on any graph.
-        agreement = _correlation(varying[: len(prior)], (walk @ varying)[: len(prior)])
+        agreement = correlation(varying[: len(prior)], (walk @ varying)[: len(prior)])
         return cls(own, near, agreement, len(prior))
 
-    def odds(self) -> Tensor:
-        """`[tasks, 1]`: the log-odds that both the prior and the edges tell the classes.
+    def telling(self) -> Tensor:
+        """`[tasks, 1]`, up to 1: how far linked nodes have similar priors.
 
-        If they do, linked nodes have similar priors, which shows without any label.
+        They do if both the prior and the edges tell the classes, which shows without any label.
         """
-        telling = (self.agreement[0] / constants.TELLING_EDGES).clamp(0.01, 1)
-        return constants.FIRST_ODDS + 2 * telling.log()
+        return (self.agreement[0] / constants.TELLING_EDGES).clamp(0.01, 1)
 
     def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
         """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
@@ -84,14 +84,18 @@ class Hints(NamedTuple):
         z = max(
             abs(_excess(top, predicted, splits)), _excess(agreement, predicted, splits) / 2**0.5
         )
-        # Having learnt only some of the labels leaves too faint a sign in a model of 0s and 1s.
-        errors = (self.own[splits.nodes].argmax(2) != splits.truth.argmax(2)).float().mean()
-        return z**2 < 2 * constants.CHANCE and not (errors > constants.FEW and self.is_hard())
+        # Having learnt the labels leaves too faint a sign in a model of 0s and 1s.
+        return z**2 < 2 * constants.CHANCE and not (self.is_hard() or self.is_corrected(splits))
+
+    def is_corrected(self, splits: Splits) -> bool:
+        """Whether it misses so many labels that they must have been picked among its errors."""
+        guesses = one_hot(self.own[splits.nodes].argmax(2), self.own.size(2)).to(self.own.dtype)
+        chance = (guesses.mean(0) * splits.truth.mean(0)).sum()
+        return bool(splits.are_hard.all() and (guesses * splits.truth).mean(0).sum() <= chance / 2)
 
     def is_hard(self) -> bool:
         """Whether nearly all of its probabilities are 0 or 1."""
-        unsure = softmax(self.own[: self.rows]).amax(2) <= 0.99
-        return bool(unsure.float().mean() < 2 * constants.FEW)
+        return bool((softmax(self.own[: self.rows]).amax(2) > 0.99).float().mean() > 0.9)
 
     def experts(self, splits: Splits) -> dict[str, Tensor]:
         own, near = (each[:, None].repeat(1, len(splits.counts), 1, 1) for each in self[:2])
@@ -105,29 +109,25 @@ class Hints(NamedTuple):
         evidence *= _power(evidence, logits, held_out, splits, self.is_hard())
         # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
         # that return to their start reach on any graph.
-        near = constants.NEAR_PRIOR * (2 * _correlation(varying, self.near) - 1).relu_()
-        pooled = (logits + evidence + near * _unit(self.near)) / (1 + near)
+        near = constants.NEAR_PRIOR * (2 * correlation(varying, self.near) - 1).relu_()
+        pooled = (logits + evidence + near * standardised(self.near)) / (1 + near)
         # A very smooth model has read the graph, and with enough labels has learnt all it says.
         plenty = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
         return pooled.lerp_(evidence + shares.log(), plenty * self.agreement.relu() ** 4)
 
-    def smoothed(self) -> Tensor:
-        """The prior, mixed with its neighbours' as far as they agree. It reads no label.
+    def corrected(self, walk: SparseMatrix, splits: Splits) -> Tensor:
+        """The prior, mixed with its neighbours' as far as they agree, and its errors nearby.
 
-        Its logits keep their mean and their spread, so that a rare class stays rare.
+        The mix keeps the logits' mean and spread, so that a rare class stays rare.
         """
         mean = self.own[: self.rows].mean(0)
         varying, say = self.own[: self.rows] - mean, (2 * self.agreement).clamp_(0, 1).square_()
-        mixed = mean + spread(varying) * _unit(_unit(varying) + say * _unit(self.near[: self.rows]))
-        return torch.cat([mixed, self.own[self.rows :]])
-
-
-def _correlation(first: Tensor, second: Tensor) -> Tensor:
-    return (_unit(first) * _unit(second)).mean((0, 2), keepdim=True)
-
-
-def _unit(logits: Tensor) -> Tensor:
-    return logits * inverse_power(spread(logits))
+        mixed = mean + spread(varying) * standardised(
+            standardised(varying) + say * standardised(self.near[: self.rows])
+        )
+        errors = spread_errors(self.own[:, None].expand(-1, *splits.counts.shape), walk, splits)
+        weight = constants.CORRECTION * self.telling()
+        return torch.cat([mixed, self.own[self.rows :]]).addcmul_(errors[:, 0], weight)
 
 
 def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:
@@ -157,7 +157,7 @@ def _power(
     most = ((with_prior + margin) / (with_labels - doubt)).where(with_labels > doubt, torch.inf)
     least = ((with_prior - margin) / (with_labels + doubt)).where(with_labels > doubt, 0)
     if hard:  # Its odds mean nothing. It is at best as accurate as on the labels.
-        likely = (with_prior / with_labels).where(with_labels > doubt, torch.inf)
+        likely = (with_prior / with_labels).where(with_labels > 2 * doubt, torch.inf)
         most = likely.minimum(_agreement(guesses[splits.nodes], splits.truth)[0])
     # A model that reads the graph agrees with it for that reason, so only faint odds are raised.
     power, size = torch.ones_like(most), spread(evidence - evidence.mean(0))[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
-from pyg_mer.sparse import Features, inverse_power
+from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 
 
 def node_keys(problem: Problem) -> Tensor:
@@ -96,22 +96,32 @@ class Splits:
         """`[labels, tasks, classes]`: each labelled node's scores in the split that lacks it."""
         return scores[self.nodes, self.fold]
 
-    def apart(self, nearness: Tensor) -> float:
+    def apart(self, nearness: Tensor, reached: Tensor) -> float:
         """From 0 to 1, how far held-out labels lie further from the others than other nodes do.
 
         It is 0 for a random sample, and 1 for one label in each cluster. `nearness` is each node's
-        to the labels of each split.
+        to the labels of each split. Nodes that no label has `reached` do not count.
         """
-        if not len(self.others):
+        others, count = self.others[reached[self.others]], len(self.fold)
+        if not len(others):
             return 0.0
-        usual, own = (
-            nearness[self.others].T.contiguous().sort().values,
-            nearness[self.nodes].T.contiguous(),
-        )
+        usual, own = (nearness[nodes].T.contiguous() for nodes in (others, self.nodes))
+        usual = usual.sort().values
         ranks = torch.searchsorted(usual, own) + torch.searchsorted(usual, own, right=True)
-        rank = ranks.T.gather(1, self.fold[:, None]).sum() / (2 * len(self.others) * len(self.fold))
-        shortfall = 0.5 - float(rank) - 3 * (12 * len(self.fold)) ** -0.5  # less three errors
+        rank = ranks.T.gather(1, self.fold[:, None]).sum() / (2 * len(others) * count)
+        shortfall = 0.5 - float(rank) - 3 * (12 * count) ** -0.5  # less three errors
         return min(max(shortfall / constants.SHORTFALL - 1, 0), 1)
+
+    def homophily(self, own: Tensor, walk: SparseMatrix) -> float:
+        """From 0 to 1, how alike linked nodes can be, given scores that did not read the edges.
+
+        Scores that correlate with the labels by `r` do so between such nodes by about `r` squared.
+        """
+        mean = own[:, 0].mean(0)
+        varying, held_out = own[:, 0] - mean, self.held_out(own) - mean
+        skill = correlation(held_out, self.truth - self.truth.mean(0)).relu_().square_()
+        smoothness = correlation(varying, walk @ varying).relu_()
+        return float(((smoothness + constants.CHANCE / len(held_out)) / skill).clamp_(max=1).mean())
 
     def scaled(self, scores: Tensor, least: float = 1e-8) -> Tensor:
         """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
@@ -133,6 +143,15 @@ def scarcity(count: float, enough: float) -> float:
 def spread(scores: Tensor) -> Tensor:
     """`[1, tasks, 1]`: the root mean square of `[nodes, tasks, classes]`."""
     return scores.square().mean((0, 2), keepdim=True).sqrt_()
+
+
+def standardised(scores: Tensor) -> Tensor:
+    return scores * inverse_power(spread(scores))
+
+
+def correlation(first: Tensor, second: Tensor) -> Tensor:
+    """`[1, tasks, 1]`, of scores whose means are 0."""
+    return (standardised(first) * standardised(second)).mean((0, 2), keepdim=True)
 
 
 def contrast(scores: Tensor) -> Tensor:

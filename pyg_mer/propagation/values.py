@@ -11,6 +11,7 @@ from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.kernels import precision
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
+from pyg_mer.propagation.constants import SCARCE_LABELS
 from pyg_mer.propagation.labels import count_rows, masked_nodes
 from pyg_mer.propagation.problem import Problem, pose, read_problem
 
@@ -29,7 +30,7 @@ class ValueResult:
         out_of_fold: Their predictions from the other known values.
         estimated_r2: The share of the known values' variance that `out_of_fold` explains, or NaN
             if they are all equal.
-        weights: Each source's weight, by name, as in `ImbalancedResult`.
+        weights: Each expert's weight, by name, as in `ImbalancedResult`.
     """
 
     values: Tensor = field(repr=False)
@@ -130,9 +131,10 @@ def _without_wild(known: Tensor, blend: Blend, problem: Problem) -> Tensor:
         return known
     outer = 1 + len(distinct) // 100
     ends = distinct[[outer, -1 - outer]]
+    widths = 1 + (SCARCE_LABELS / len(distinct)) ** 4  # A few values can lie close by chance.
 
     def beyond(end: int) -> Tensor:
-        return (known - ends[end]) / (ends[end] - ends[1 - end]) > 1
+        return (known - ends[end]) / (ends[end] - ends[1 - end]) > widths
 
     for end in 0, 1:
         if (far := beyond(end)).sum() > 1:

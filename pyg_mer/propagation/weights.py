@@ -47,8 +47,11 @@ class Weights(NamedTuple):
         Such labels show how far-off nodes relate, but the other nodes all have a label nearby.
         """
         of_edges = [name for name in self.of_experts if not name.endswith(NOT_OF_EDGES)]
-        # The size of a number is not known beforehand.
-        least = {name: splits.are_hard * constants.GRAPH.get(name, 0.0) for name in of_edges}
+        soft = {"interpolation": splits.dispersion.sqrt()}  # That weight reproduces it.
+        least = {
+            name: torch.where(splits.are_hard, constants.GRAPH.get(name, 0.0), soft.get(name, 0.0))
+            for name in of_edges
+        }
         lost = sum(self.of_experts[name] - least[name] for name in of_edges) < 0
         raised = {
             name: w + apart * lost * (least[name] - w)

@@ -345,8 +345,23 @@ def test_evenly_placed_labels_of_alternating_classes_are_followed():
     assert accuracy(MODEL(y, index, nodes), y, nodes) > 0.88
 
 
-@pytest.mark.parametrize("count", [3, 10])
-def test_noise_does_not_spoil_a_ranking_from_a_few_positives(count):
+def test_isolated_nodes_do_not_hide_that_labels_are_evenly_placed():
+    y, nodes = torch.arange(1260) // 21 % 2, torch.arange(10, 840, 21)
+    assert accuracy(MODEL(y, path(840), nodes)[:840], y[:840], nodes) > 0.95
+
+
+def test_positives_as_tags_are_ranked_as_those_of_a_class():
+    y, _, x = communities((900, 100), signal=2.0)
+    index, nodes = random_edges(1000), torch.arange(970, 1000)
+    tags = torch.stack([y, torch.arange(1000) % 2, y], 1)
+    found = ImbalancedLabelPropagation(multilabel=True).solve(tags, index, nodes, x=x).ranking
+    expected = MODEL.solve(0 * y, index, nodes, x=x).ranking
+    assert_close(found[:, ::2], expected.expand(-1, 2), 1e-2)
+    assert average_precision_score(y[:970], found[:970, 0]) > 0.8
+
+
+@pytest.mark.parametrize("count", [3, 10, 30, 100])
+def test_noise_does_not_spoil_a_ranking_from_positives(count):
     y, index, x = communities((1300, 500, 200), signal=0.0)
     nodes, rest = torch.arange(2000 - count, 2000), slice(2000 - count)
     alone, both = (
@@ -355,7 +370,7 @@ def test_noise_does_not_spoil_a_ranking_from_a_few_positives(count):
         )
         for each in (None, x)
     )
-    assert alone > 0.7 and both > alone - 0.05
+    assert alone > 0.7 and both > alone - 0.03
 
 
 def test_a_node_follows_its_heavy_edges_once_a_few_labels_bear_them_out():

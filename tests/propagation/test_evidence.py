@@ -229,6 +229,13 @@ def test_a_hard_prior_fitted_on_some_of_the_labels_is_not_believed():
     assert both > graph - 0.015 and result.estimated_accuracy < both + 0.06
 
 
+def test_a_hard_prior_that_gets_every_label_right_does_not_raise_the_estimate():
+    y, guess = torch.randint(3, (2, 2000))
+    guess[:500] = y[:500]
+    index, prior = torch.randint(2000, (2, 8000)), torch.eye(3)[guess]
+    assert MODEL.solve(y, index, torch.arange(500), prior=prior).estimated_accuracy < 0.5
+
+
 def test_a_useless_hard_prior_is_not_believed_on_a_useless_graph():
     y, prior = torch.randint(3, (2000,)), torch.eye(3)[torch.randint(3, (2000,))]
     found = MODEL(y, torch.randint(2000, (2, 8000)), torch.arange(500), prior=prior)
@@ -245,3 +252,39 @@ def test_labels_picked_among_a_model_s_errors_do_not_discredit_it(stray, gain):
     )
     found = MODEL(y, index, mask, prior=prior)
     assert accuracy(found[~mask], y[~mask]) > accuracy(prior[~mask], y[~mask]) + gain
+
+
+@pytest.mark.parametrize("sharpness", [3.2, 100])
+@pytest.mark.parametrize("count", [2, 5, 20])
+def test_a_few_corrections_do_not_discredit_a_model(count, sharpness):
+    for stray in 1.0, 0.7:
+        y, index, x = communities((1000, 1000, 1000), links=3, stray=stray, signal=0.8)
+        prior = (sharpness * x[:, :3]).softmax(1)
+        wrong = (prior.argmax(1) != y).nonzero()[:, 0]
+        found = MODEL(y, index, wrong[torch.randperm(len(wrong))[:count]], prior=prior)
+        assert accuracy(found, y) > accuracy(prior, y) - 0.01
+
+
+def test_corrections_spread_where_a_model_errs_throughout():
+    groups, index, _ = communities([100] * 12, stray=0.02)
+    y = groups % 3
+    prior = (2 * indicator(y.where(groups > 1, y + 1))).softmax(1).float()
+    found = MODEL(y, index, torch.arange(0, 200, 20), prior=prior)
+    assert accuracy(found[:200], y[:200]) > 0.8 and accuracy(found[200:], y[200:]) > 0.95
+
+
+def test_an_honest_but_overconfident_prior_is_kept_on_a_useless_graph():
+    for _ in range(8):
+        y, index, x = communities((1000, 1000, 1000), links=3, stray=1.0, signal=0.8)
+        prior, rest = (80 * x[:, :3]).softmax(1), torch.arange(3000) % 6 > 0
+        found = MODEL(y, index, ~rest, prior=prior)
+        assert accuracy(found[rest], y[rest]) > accuracy(prior[rest], y[rest]) - 0.01
+
+
+@pytest.mark.parametrize("name", ["x", "prior"])
+@pytest.mark.parametrize("step", [2, 3])
+def test_evenly_placed_labels_do_not_force_useless_edges_on_telling_features(step, name):
+    y, rest = torch.randint(3, (3600,)), torch.arange(3600) % step > 0
+    x = torch.randn(3600, 3) + 2 * torch.eye(3)[y]
+    found = MODEL(y, path(3600), ~rest, **{name: x if name == "x" else (2 * x).softmax(1)})
+    assert accuracy(found[rest], y[rest]) > accuracy(x[rest], y[rest]) - 0.015

@@ -143,4 +143,9 @@ def test_a_straight_line_is_interpolated(known):
 
 def test_values_known_at_peaks_and_troughs_are_not_turned_upside_down():
     y = (torch.arange(800) * torch.pi / 20).cos()
-    assert r2_score(y, MODEL(y, path(800), torch.arange(0, 800, 20))) > 0
+    assert r2_score(y, MODEL(y, path(800), torch.arange(0, 800, 20))) > 0.8
+
+
+def test_the_ends_of_a_few_values_are_not_taken_for_wild():
+    y = torch.arange(300.0)
+    assert_close(MODEL(y, path(300), torch.tensor([0, 130, 150, 170, 299])) - y, 0 * y, 3)
