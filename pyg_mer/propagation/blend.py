@@ -109,9 +109,8 @@ class Blend:
         """Fits the weights, adds the second round to `experts`, and fits them again."""
         if soft := not splits.are_hard.all():
             experts["interpolation"] = interpolation(problem, splits, self.stopping)
-            if (
-                expected.apart
-            ):  # These tell of nodes two hops from a label, and the others lie nearer.
+            if expected.apart:
+                # These tell of nodes two hops from a label, and the others lie nearer.
                 for name in [name for name in experts if name.startswith("shared")]:
                     del experts[name]
             expected.hypotheses.insert(0 if self.graph_alone else 1, {"interpolation": 1.0})
@@ -187,8 +186,8 @@ class Blend:
             for each in (found, replace(self, views={})(sample))
         )
         gain = float(((1 - both / alone) / constants.TELLING_GAIN).nan_to_num_().clamp(0, 1))
-        say = 1 - gain * (1 - scarcity(count, constants.SCARCE_LABELS))
-        odds = odds.lerp_((ranking.double() + constants.FAINT_RANKING).log_(), say).exp_()
+        graph_share = 1 - gain * (1 - scarcity(count, constants.SCARCE_LABELS))
+        odds = odds.lerp_((ranking.double() + constants.FAINT_RANKING).log_(), graph_share).exp_()
         return (odds / odds.mean()).to(ranking.dtype)
 
 
