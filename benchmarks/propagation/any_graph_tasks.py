@@ -107,6 +107,12 @@ class Task:
 read_task = lru_cache(1)(Task)
 
 
+@lru_cache(1)
+def warm_up(task: Task) -> None:
+    """Compiles our kernels for this graph's width and classes before the clock starts."""
+    task.ours(task.draw(2, 0)[0])
+
+
 def merit(chances: Tensor, y: Tensor, nodes: Tensor) -> float:
     """Accuracy, or for two classes the area under the ROC curve."""
     if chances.size(1) > 2:
@@ -127,6 +133,7 @@ def measure(name: str, amount: float | None, seed: int, method: str, root: Path)
     """`scored` and the CPU seconds. For "renumbered", the percentage of changed predictions."""
     print(name, amount, seed, method, file=sys.stderr)
     task = read_task(name, root)
+    warm_up(task)
     torch.manual_seed(seed)
     nodes, check, test = task.draw(amount, seed)
     if method == "renumbered":

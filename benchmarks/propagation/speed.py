@@ -2,6 +2,7 @@
 
 import torch
 
+from benchmarks.accelerate import timing
 from benchmarks.harness import Results, apart, argument_parser, figure, print_section
 from benchmarks.propagation.data import DISTORTED_WIDTH, HOMOPHILOUS, POINT_CLOUDS
 from benchmarks.propagation.report import print_protocol
@@ -10,7 +11,7 @@ from benchmarks.propagation.timings import (
     FEATURES,
     MESH_LABELS,
     METHODS,
-    graph_alone,
+    graphs_alone,
     large_graph,
     mesh,
     neighbor_search,
@@ -26,10 +27,16 @@ def main() -> None:
     results = Results(f"propagation-speed-{torch.get_num_threads()}-threads", options)
     print_protocol("All are wall times, after a call to warm up.")
 
-    rows = []
-    for name in HOMOPHILOUS + POINT_CLOUDS:
-        nodes, edges, *times = results.get([name, options.seeds], graph_alone, name, options)
-        rows.append([name, f"{nodes:,}", f"{edges:,}", *map(figure, times)])
+    names = HOMOPHILOUS + POINT_CLOUDS
+
+    def table(keep_blocks: bool) -> list[list[str]]:
+        key, work = [names, options.seeds, keep_blocks], (graphs_alone, names, options)
+        found = results.get(key, timing.apart, keep_blocks, *work)
+        return [
+            [name, f"{nodes:,}", f"{edges:,}", *map(figure, times)]
+            for name, (nodes, edges, *times) in zip(names, found, strict=True)
+        ]
+
     print_section(
         "The graph alone",
         f"Median milliseconds over {options.seeds} draws, from a graph and 5 labels a class to "
@@ -38,7 +45,13 @@ def main() -> None:
         'takes 50 steps, for "CSR given" on a matrix that was built and normalised untimed. '
         "`LabelSpreading` takes at most 30 steps, and Poisson learning stops at its default 1e-3.",
         ["Data", "Nodes", "Edges", *METHODS],
-        rows,
+        table(keep_blocks=False),
+    )
+    print_section(
+        "With an allocator that keeps large blocks",
+        'The same. Its column "CSR given" is PyG at its best.',
+        ["Data", "Nodes", "Edges", *METHODS],
+        table(keep_blocks=True),
     )
 
     times = {n: results.get([n, "x"], with_features, n, options) for n in HOMOPHILOUS[:3]}

@@ -41,6 +41,10 @@ def graph_alone(name: str, options: argparse.Namespace) -> list[float]:
     return [len(graph.y), graph.edge_index.size(1), *medians]
 
 
+def graphs_alone(names: list[str], options: argparse.Namespace) -> list[list[float]]:
+    return [graph_alone(name, options) for name in names]
+
+
 def with_features(name: str, options: argparse.Namespace) -> float:
     data = load(name, options.root)[0].to(options.device)
     work = partial(ImbalancedLabelPropagation(), data.y, data.edge_index, data.train_mask, x=data.x)
