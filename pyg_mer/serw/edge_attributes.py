@@ -1,6 +1,7 @@
 """Gives a stored graph its new self-loops and sorts it, with every edge attribute kept in line."""
 
 import copy
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from pyg_mer.kernels.structure import is_sorted, pair_keys
 from pyg_mer.serw.walks import mean_weights
 
 FillValue = float | Mapping[str, Any] | None
+NODE_NAMES = re.compile(r"x|y|pos|feat|tf|batch|n_id|.*node.*|.*_mask")
 
 
 def edge_attributes(store: EdgeStorage) -> list[str]:
@@ -61,6 +63,9 @@ def _per_edge_keys(store: EdgeStorage, fill_value: FillValue, gains_loops: bool)
     """
     named = dict(fill_value) if isinstance(fill_value, Mapping) else {}
     keys = set(edge_attributes(store))
+    # PyG takes these for the nodes'. Unless loops make the counts differ, nothing would show it.
+    if not gains_loops and isinstance(store, GlobalStorage) and store.num_nodes == store.num_edges:
+        keys |= {key for key in copy.copy(store).node_attrs() if not NODE_NAMES.fullmatch(key)}
     for key in sorted(keys - named.keys()):
         unclear = "edge" not in key and isinstance(store, GlobalStorage)
         if unclear or (gains_loops and ("edge" not in key or "edge_label" in key)):

@@ -75,6 +75,22 @@ def test_data_with_a_row_for_each_edge_and_another_name_must_be_named(name):
     assert torch.equal(dense_adjacency(out.edge_index, out[name], 12), expected)
 
 
+def test_with_as_many_nodes_as_edges_sorting_leaves_no_attribute_behind():
+    index, nodes = torch.tensor([[3, 2, 1, 0], [0, 3, 2, 1]]), torch.arange(4)
+    data = Data(nodes[:, None], index, y=nodes, train_mask=nodes > 0, time=10 * index[0] + index[1])
+    with pytest.raises(ValueError, match=r"fill_value=\{'time'"):
+        SERWTransform(2, add_self_loops=False)(data)
+    out = SERWTransform(2, add_self_loops=False, fill_value={"time": 0})(data)
+    assert (
+        out.time.tolist()
+        == [1, 12, 23, 30]
+        == (10 * out.edge_index[0] + out.edge_index[1]).tolist()
+    )
+    assert all(torch.equal(out[key], data[key]) for key in ("x", "y", "train_mask"))
+    out = SERWTransform(2, add_self_loops=False, fill_value={"time": None})(data)
+    assert torch.equal(out.time, data.time)
+
+
 def test_a_relation_that_gains_no_loops_is_sorted_with_all_its_data():
     data, index = HeteroData(a={"num_nodes": 12}, b={"num_nodes": 12}), graph("directed").edge_index
     data["a", "to", "b"].update({"edge_index": index, "time": index[0], "edge_label": index[1]})
