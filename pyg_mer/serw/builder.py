@@ -138,9 +138,8 @@ def _given(
             stale.check_sides(inputs.unpack(edge_index, None)[0], first, walks.flow)
         return matrix
 
-    return graph.derive(
-        ("given", dtype, heads, looped, walks.add_self_loops), sort, edge_serw
-    ), graph.num_given_edges
+    key = "given", dtype, heads, walks.add_self_loops, nodes.bipartite
+    return graph.derive(key, sort, edge_serw), graph.num_given_edges
 
 
 def check_walks_fit(nodes: int, entries: int, heads: int, dtype: torch.dtype, device: Any) -> None:
