@@ -11,6 +11,7 @@ from pyg_mer.limits import check_fits_memory
 from pyg_mer.progress import progress_bar
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.coverage import may_matter
 from pyg_mer.propagation.experts import (
     diffusion,
     from_beliefs,
@@ -32,7 +33,7 @@ from pyg_mer.sparse import SparseMatrix
 
 class Blended(NamedTuple):
     logits: Tensor  # [nodes, tasks, classes], from all labels
-    held_out: Tensor  # [labels, tasks, classes], the logits to which the weights were fitted
+    held_out: Tensor  # the same as fitted: without a node's own label, or the classes' sizes
     weights: dict[str, Any]  # of each source: a number, or a list with one for each task
     decay: float
     convergence: Convergence
@@ -75,29 +76,23 @@ class Blend:
         splits = Splits(problem.labels, self._keys(problem), _count_folds(problem))
         hints = None if self.prior is None else Hints.of(self.prior, walk, splits)
         with progress_bar("Label propagation", self.progress, " steps", total=3) as bar:
-            experts, apart, decay, convergence = diffusion(
+            experts, untested, decay, convergence = diffusion(
                 problem, splits, self.gamma, self.decay, self.stopping
             )
             bar.update()
             experts |= {name: ridge(v, splits, self.stopping.tol) for name, v in self.views.items()}
             bar.update()
-            expected = Expected([constants.GRAPH], apart)
-            if "smoothed features" in self.views:
-                if apart and "own features" in experts:
-                    apart *= splits.homophily(experts["own features"], walk)
-                expected = Expected([constants.BOTH, *constants.ONE_INPUT], apart)
-            if hints is not None:
+            expected = _expected(experts, untested, problem, walk, splits)
+            if hints is not None and not hints.biased.all():
                 without = fit_weights(experts, expected, splits).logits(experts)
                 if hints.can_be_judged(without, splits):
                     experts |= hints.experts(splits)
-                    odds = constants.FIRST_ODDS + 2 * hints.telling().log()
-                    apart *= float(hints.telling().mean())
-                    expected = Expected([constants.PRIOR, *constants.ONE_INPUT], apart, odds)
+                    expected = _expected(experts, untested, problem, walk, splits)
             weights = self._weigh(experts, expected, problem, walk, splits)
             logits = weights.logits(experts)
             bar.update()
-        held_out = splits.held_out(logits)
-        counted = ~_is_one_class(splits) | (hints is None)
+        held_out = logits[:, 0].index_copy(0, splits.nodes, splits.held_out(logits))
+        counted = torch.ones_like(splits.are_hard) if hints is None else ~hints.biased
         named = weights.sizes(experts, splits, counted)
         logits = self._adjusted(logits, hints, "prior" in experts, problem, walk, splits)
         return Blended(logits, held_out, named, decay, convergence)
@@ -109,10 +104,6 @@ class Blend:
         """Fits the weights, adds the second round to `experts`, and fits them again."""
         if soft := not splits.are_hard.all():
             experts["interpolation"] = interpolation(problem, splits, self.stopping)
-            if expected.apart:
-                # These tell of nodes two hops from a label, and the others lie nearer.
-                for name in [name for name in experts if name.startswith("shared")]:
-                    del experts[name]
             expected.hypotheses.insert(0 if self.graph_alone else 1, {"interpolation": 1.0})
         else:
             experts["labelled neighbours"] = votes(walk, splits)
@@ -136,14 +127,12 @@ class Blend:
         labels = problem.labels
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
         logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
-        if hints is not None and not judged:
+        if hints is not None and not judged and not hints.biased.all():
             logits = hints.pooled(logits, held_out, shares, splits)
         logits += pull(logits, shares, splits)
-        biased = _is_one_class(splits) | (hints is not None and hints.is_corrected(splits))
-        if hints is not None and biased.any():
-            # Such labels tell neither the prior's worth nor the classes' sizes.
-            logits = hints.corrected(walk, splits).where(biased, logits)
-            shares = softmax(logits[: labels.num_rows]).mean(0).where(biased, shares)
+        if hints is not None and hints.biased.any():
+            logits = hints.corrected(walk, splits).where(hints.biased, logits)
+            shares = softmax(logits[: labels.num_rows]).mean(0).where(hints.biased, shares)
         if self.balanced:
             logits = logits - shares.log()
         if self.graph_alone:
@@ -179,10 +168,10 @@ class Blend:
         rows = torch.stack([~positive, positive], 1)[nodes, None].to(labels.rows.dtype)
         sample = pose(problem.graph, labels._replace(nodes=nodes, rows=rows))
         found = self(sample)
-        odds = found.logits[: len(keys)].index_copy(0, nodes, found.held_out).diff().double()
+        odds = found.held_out[: len(keys)].diff().double()
         # The features count as far as they lower the loss, which a few positives cannot show.
         both, alone = (
-            -(each.held_out.log_softmax(2) * rows).sum()
+            -(each.held_out[nodes].log_softmax(2) * rows).sum()
             for each in (found, replace(self, views={})(sample))
         )
         gain = float(((1 - both / alone) / constants.TELLING_GAIN).nan_to_num_().clamp(0, 1))
@@ -191,8 +180,19 @@ class Blend:
         return (odds / odds.mean()).to(ranking.dtype)
 
 
-def _is_one_class(splits: Splits) -> Tensor:
-    return (splits.counts[0] > 0).sum(1, keepdim=True) == 1
+def _expected(
+    experts: dict[str, Tensor], untested: Tensor, problem: Problem, walk: SparseMatrix,
+    splits: Splits,
+) -> Expected:  # fmt: skip
+    """The hypotheses that suit the inputs which the `experts` have read."""
+    hypotheses = [constants.GRAPH]
+    if "prior" in experts or "smoothed features" in experts:
+        first = constants.PRIOR if "prior" in experts else constants.BOTH
+        hypotheses = [first, constants.GRAPH, constants.FEATURES]
+    both = edges = torch.ones_like(splits.dispersion)
+    if (own := experts.get("prior", experts.get("own features"))) is not None:
+        both, edges = may_matter(own, walk, problem.labels.num_rows, splits)
+    return Expected(hypotheses, untested, both, edges)
 
 
 def _count_folds(problem: Problem) -> int:

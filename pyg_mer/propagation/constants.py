@@ -24,7 +24,6 @@ BOTH = {
     "self-trained features": 0.6,
 }
 PRIOR = GRAPH | {"prior": 1.0, "neighbours' prior": 0.5}
-ONE_INPUT = GRAPH, FEATURES
 # The log-odds of the first hypothesis, such as both, against each other one.
 FIRST_ODDS = 2.5
 # A weight's prior is normal below this size, and log-normal above it.
@@ -46,8 +45,8 @@ NODE_PENALTY = 0.002
 FIRMNESS = 0.5
 # Chance explains a squared difference of up to this many times its variance.
 CHANCE = 4
-# Labels lie apart if their mean rank by nearness to other labels is this far below a half.
-SHORTFALL = 0.1
+# This many held-out labels as near to the others as a node is show what the edges say there.
+ENOUGH_TESTS = 30
 # With positive labels alone, this many nodes and three for each label stand in for negatives.
 NEGATIVES = 100
 # And features that lower the log-loss of those by this share count in full.
@@ -56,12 +55,10 @@ TELLING_GAIN = 1 / 3
 CUT_POWER = 16
 # The powers of the label counts that are tried as the classes' odds, for the narrowest cut.
 LEANINGS = -1, -0.5, 0, 0.5, 1, 2, 3, 4
-# A prior that correlates this much between neighbours shows that both it and the edges may matter.
-TELLING_EDGES = 0.2
-# How much the neighbours' mean of a wholly smooth prior outweighs the prior and the graph.
-NEAR_PRIOR = 3
-# The logit that a node gains if every short walk from it meets a label that the prior missed.
-CORRECTION = 8
+# How much the neighbours' mean of a wholly smooth prior outweighs the prior itself.
+NEAR_PRIOR = 4
+# The logit that a node gains if every short walk meets a label that a wholly smooth prior missed.
+CORRECTION = 12
 # How far errors and a prior are averaged, and beliefs half as far. Further hops change little.
 HOPS = 8
 # These set the cost. More folds, columns or solver steps gain under 0.2 points.

@@ -1,4 +1,4 @@
-"""Cheap classifiers, each of which scores every node in every split."""
+"""The experts: cheap base classifiers, each of which scores every node in every split."""
 
 from typing import Literal
 
@@ -11,6 +11,7 @@ from pyg_mer.linalg.dense import full_product, inner_products
 from pyg_mer.linalg.systems import one_by_one
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.coverage import untested_nodes
 from pyg_mer.propagation.fixed import Support
 from pyg_mer.propagation.potential import LEAST_DECAY, solve_potential
 from pyg_mer.propagation.problem import Problem, pose
@@ -22,10 +23,10 @@ from pyg_mer.sparse import Features, SparseMatrix, inverse_power
 def diffusion(
     problem: Problem, splits: Splits, gamma: float | None, decay: float | Literal["auto"],
     stopping: Stopping,
-) -> tuple[dict[str, Tensor], float, float, Convergence]:  # fmt: skip
+) -> tuple[dict[str, Tensor], Tensor, float, Convergence]:  # fmt: skip
     """Solves the published system for all splits, and reads its solution in two ways.
 
-    It also returns `Splits.apart` for the labels, and the least decay.
+    It also returns the `untested_nodes`, and the least decay.
     """
     labels = problem.labels._replace(rows=splits.known.flatten(1, 2), multilabel=False)
     # Classes are told apart long before the scores have all their digits.
@@ -46,8 +47,8 @@ def diffusion(
     density = contrast(lift.relu_().add_(constants.FAINT_DENSITY).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    apart = splits.apart(arrived, problem.reached())
-    return found, apart, float(potential.decay.min()), potential.convergence
+    untested = untested_nodes(arrived, problem.reached(), splits)
+    return found, untested, float(potential.decay.min()), potential.convergence
 
 
 def votes(walk: SparseMatrix, splits: Splits) -> Tensor:
@@ -106,8 +107,12 @@ def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
 
 
 def spread_errors(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
-    """The errors at the seen labels, averaged over a few hops, as in Correct and Smooth."""
-    known = splits.known - softmax(logits[splits.nodes]) * splits.seen
+    """The errors at the seen labels, averaged over a few hops, as in Correct and Smooth.
+
+    `logits` may have only the first splits.
+    """
+    seen = splits.seen[:, : logits.size(1)]
+    known = (splits.truth[:, None] - softmax(logits[splits.nodes])) * seen
     errors = torch.zeros_like(logits)
     for _ in range(constants.HOPS):
         errors = walk @ splits.hold(errors, known)

@@ -52,8 +52,8 @@ class ImbalancedResult(PropagationResult):
         gamma: The value given, or `None` for automatic or balanced scores.
         decay: The value given, or the least that was chosen for any component.
         labelled: The ids of the labelled nodes, ascending.
-        weights: Each expert's weight in the logits, by name, and with `multilabel` for each tag.
-            It is for scores with a root mean square of 1, so that the weights compare.
+        weights: Each base classifier's weight, by name, and with `multilabel` for each tag. It
+            is for scores with a root mean square of 1, so that the weights compare.
     """
 
     gamma: float | None
@@ -127,10 +127,10 @@ class ImbalancedResult(PropagationResult):
 class ImbalancedLabelPropagation(Propagation):
     """Classifies the nodes of any graph from any number of labels, with nothing to tune.
 
-    Cheap experts score every node from the labels, the edges and any features. Cross-validation on
-    the labels decides what each weighs, and calibrates the probabilities.
+    Cheap base classifiers score every node from the labels, the edges and any features.
+    Cross-validation on the labels decides what each weighs, and calibrates the probabilities.
 
-    The first expert is the method of Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The
+    The first of them is the method of Jianjin Deng, "Machine Learning with Graphs", PhD thesis, The
     University of Texas at Arlington, May 2021. Take the adjacency matrix `A`, its degrees `D` and
     the label rows `Y`. In every connected component, with `b` its label counts divided by the sum
     of its degrees, it solves
@@ -144,7 +144,8 @@ class ImbalancedLabelPropagation(Propagation):
 
     Args:
         gamma: `"auto"` for the blend, or the weight of the graph against the label counts: small
-            values favour the classes with many labels. With `x` or `prior`, it sets one expert.
+            values favour the classes with many labels. With `x` or `prior`, it is one of the
+            base classifiers.
         decay: How fast a label's influence fades: it spans about `decay ** -0.5` hops. It also
             bounds the number of solver steps. `"auto"` is 0.01, or as much less as it takes to
             reach nearly all of a component. With 0 it never fades.

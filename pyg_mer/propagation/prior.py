@@ -10,9 +10,10 @@ from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.coverage import smoothness
 from pyg_mer.propagation.experts import spread_errors
 from pyg_mer.propagation.labels import Labels
-from pyg_mer.propagation.splits import Splits, contrast, correlation, scarcity, spread, standardised
+from pyg_mer.propagation.splits import Splits, contrast, scarcity, spread, standardised
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
@@ -51,24 +52,18 @@ class Hints(NamedTuple):
 
     own: Tensor
     near: Tensor
-    agreement: Tensor  # [1, tasks, 1], the correlation of `own` with the adjacent nodes' mean
+    smooth: Tensor  # the `smoothness` of `own`
     rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
+    biased: Tensor  # [tasks, 1], whether the labels tell neither its worth nor the classes' sizes
 
     @classmethod
     def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        # Longer walks return to their start, and would agree with it on any graph.
-        agreement = correlation(varying[: len(prior)], (walk @ varying)[: len(prior)])
-        return cls(own, near, agreement, len(prior))
-
-    def telling(self) -> Tensor:
-        """`[tasks, 1]`, up to 1: how far linked nodes have similar priors.
-
-        They do if both the prior and the edges tell the classes, which shows without any label.
-        """
-        return (self.agreement[0] / constants.TELLING_EDGES).clamp(0.01, 1)
+        one_class = (splits.counts[0] > 0).sum(1, keepdim=True) == 1
+        biased = one_class | _are_its_errors(own[splits.nodes], splits)
+        return cls(own, near, smoothness(own, walk, len(prior)), len(prior), biased)
 
     def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
         """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
@@ -85,13 +80,7 @@ class Hints(NamedTuple):
             abs(_excess(top, predicted, splits)), _excess(agreement, predicted, splits) / 2**0.5
         )
         # Having learnt the labels leaves too faint a sign in a model of 0s and 1s.
-        return z**2 < 2 * constants.CHANCE and not (self.is_hard() or self.is_corrected(splits))
-
-    def is_corrected(self, splits: Splits) -> bool:
-        """Whether it misses so many labels that they must have been picked among its errors."""
-        guesses = one_hot(self.own[splits.nodes].argmax(2), self.own.size(2)).to(self.own.dtype)
-        chance = (guesses.mean(0) * splits.truth.mean(0)).sum()
-        return bool(splits.are_hard.all() and (guesses * splits.truth).mean(0).sum() <= chance / 2)
+        return z**2 < 2 * constants.CHANCE and not self.is_hard()
 
     def is_hard(self) -> bool:
         """Whether nearly all of its probabilities are 0 or 1."""
@@ -107,13 +96,11 @@ class Hints(NamedTuple):
         varying = self.own - self.own[: self.rows].mean(0)
         evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity * splits.randomness)
         evidence *= _power(evidence, logits, held_out, splits, self.is_hard())
-        # Its neighbourhoods count by how far their correlation with it exceeds a half, which walks
-        # that return to their start reach on any graph.
-        near = constants.NEAR_PRIOR * (2 * correlation(varying, self.near) - 1).relu_()
+        near = self._near_weight()
         pooled = (logits + evidence + near * standardised(self.near)) / (1 + near)
         # A very smooth model has read the graph, and with enough labels has learnt all it says.
-        plenty = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
-        return pooled.lerp_(evidence + shares.log(), plenty * self.agreement.relu() ** 4)
+        learnt = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
+        return pooled.lerp_(evidence + shares.log(), learnt * self.smooth.relu() ** 4)
 
     def corrected(self, walk: SparseMatrix, splits: Splits) -> Tensor:
         """The prior, mixed with its neighbours' as far as they agree, and its errors nearby.
@@ -121,13 +108,23 @@ class Hints(NamedTuple):
         The mix keeps the logits' mean and spread, so that a rare class stays rare.
         """
         mean = self.own[: self.rows].mean(0)
-        varying, say = self.own[: self.rows] - mean, (2 * self.agreement).clamp_(0, 1).square_()
+        varying = self.own[: self.rows] - mean
         mixed = mean + spread(varying) * standardised(
-            standardised(varying) + say * standardised(self.near[: self.rows])
+            standardised(varying) + self._near_weight() * standardised(self.near[: self.rows])
         )
-        errors = spread_errors(self.own[:, None].expand(-1, *splits.counts.shape), walk, splits)
-        weight = constants.CORRECTION * self.telling()
-        return torch.cat([mixed, self.own[self.rows :]]).addcmul_(errors[:, 0], weight)
+        errors = spread_errors(self.own[:, None], walk, splits)[:, 0]
+        weight = constants.CORRECTION * self.smooth.relu()
+        return torch.cat([mixed, self.own[self.rows :]]).addcmul_(errors, weight)
+
+    def _near_weight(self) -> Tensor:
+        return constants.NEAR_PRIOR * self.smooth.relu().square()
+
+
+def _are_its_errors(logits: Tensor, splits: Splits) -> bool:
+    """Whether a prior misses so many labels that they must have been picked among its errors."""
+    guesses = one_hot(logits.argmax(2), logits.size(2)).to(logits.dtype)
+    chance = (guesses.mean(0) * splits.truth.mean(0)).sum()
+    return bool(splits.are_hard.all() and (guesses * splits.truth).mean(0).sum() <= chance / 2)
 
 
 def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:

@@ -4,13 +4,17 @@ Scores have the shape `[nodes, splits, tasks, classes]` and sum to 0 over the cl
 all labels and split `k` lacks fold `k`, so every label has scores that never saw it.
 """
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.problem import Problem
-from pyg_mer.sparse import Features, SparseMatrix, inverse_power
+from pyg_mer.sparse import Features, inverse_power
+
+Count = TypeVar("Count", float, Tensor)
 
 
 def node_keys(problem: Problem) -> Tensor:
@@ -87,41 +91,13 @@ class Splits:
 
     def hold(self, beliefs: Tensor, known: Tensor | None = None) -> Tensor:
         """Overwrites the beliefs of the nodes whose labels a split sees."""
-        held = torch.addcmul(
-            self.known if known is None else known, beliefs[self.nodes], 1 - self.seen
-        )
+        unseen = 1 - self.seen[:, : beliefs.size(1)]
+        held = torch.addcmul(self.known if known is None else known, beliefs[self.nodes], unseen)
         return beliefs.index_copy_(0, self.nodes, held)
 
     def held_out(self, scores: Tensor) -> Tensor:
         """`[labels, tasks, classes]`: each labelled node's scores in the split that lacks it."""
         return scores[self.nodes, self.fold]
-
-    def apart(self, nearness: Tensor, reached: Tensor) -> float:
-        """From 0 to 1, how far held-out labels lie further from the others than other nodes do.
-
-        It is 0 for a random sample, and 1 for one label in each cluster. `nearness` is each node's
-        to the labels of each split. Nodes that no label has `reached` do not count.
-        """
-        others, count = self.others[reached[self.others]], len(self.fold)
-        if not len(others):
-            return 0.0
-        usual, own = (nearness[nodes].T.contiguous() for nodes in (others, self.nodes))
-        usual = usual.sort().values
-        ranks = torch.searchsorted(usual, own) + torch.searchsorted(usual, own, right=True)
-        rank = ranks.T.gather(1, self.fold[:, None]).sum() / (2 * len(others) * count)
-        shortfall = 0.5 - float(rank) - 3 * (12 * count) ** -0.5  # less three errors
-        return min(max(shortfall / constants.SHORTFALL - 1, 0), 1)
-
-    def homophily(self, own: Tensor, walk: SparseMatrix) -> float:
-        """From 0 to 1, how alike linked nodes can be, given scores that did not read the edges.
-
-        Scores that correlate with the labels by `r` do so between such nodes by about `r` squared.
-        """
-        mean = own[:, 0].mean(0)
-        varying, held_out = own[:, 0] - mean, self.held_out(own) - mean
-        skill = correlation(held_out, self.truth - self.truth.mean(0)).relu_().square_()
-        smoothness = correlation(varying, walk @ varying).relu_()
-        return float(((smoothness + constants.CHANCE / len(held_out)) / skill).clamp_(max=1).mean())
 
     def scaled(self, scores: Tensor, least: float = 1e-8) -> Tensor:
         """Scales each split, in place, to a mean square of 1 over the nodes unlabelled in it."""
@@ -135,7 +111,7 @@ class Splits:
         return scores.mul_(factor.expand(scores.shape[1:]).contiguous())
 
 
-def scarcity(count: float, enough: float) -> float:
+def scarcity(count: Count, enough: float) -> Count:
     """1 for no labels, a half for `enough`, and 0 for many more."""
     return 1 / (1 + (count / enough) ** 2)
 

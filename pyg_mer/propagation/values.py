@@ -30,7 +30,7 @@ class ValueResult:
         out_of_fold: Their predictions from the other known values.
         estimated_r2: The share of the known values' variance that `out_of_fold` explains, or NaN
             if they are all equal.
-        weights: Each expert's weight, by name, as in `ImbalancedResult`.
+        weights: Each base model's weight, by name, as in `ImbalancedResult`.
     """
 
     values: Tensor = field(repr=False)
@@ -43,7 +43,7 @@ class ValueResult:
 class ValuePropagation(Propagation):
     """Predicts real values on a graph from the known ones, with nothing to tune.
 
-    It has the experts, the settings and the inputs of `ImbalancedLabelPropagation`.
+    It has the base models, the settings and the inputs of `ImbalancedLabelPropagation`.
 
     Example:
         >>> path = torch.stack([torch.arange(99), torch.arange(1, 100)])
@@ -101,7 +101,7 @@ class ValuePropagation(Propagation):
             scale = (tame - mean).abs().max().clamp(min=1e-300) / REACH
             problem = _with_tag(problem, 0.5 + (tame - mean) / scale)
             found = blend(problem)
-            held_out = blend.cross_validate(problem) if cross_fit else found.held_out
+            held_out = blend.cross_validate(problem) if cross_fit else found.held_out[nodes]
             values, held_out = (
                 mean + scale * (logits[: len(y), 0].diff()[:, 0].double().sigmoid() - 0.5)
                 for logits in (found.logits, held_out)
@@ -138,7 +138,8 @@ def _without_wild(known: Tensor, blend: Blend, problem: Problem) -> Tensor:
 
     for end in 0, 1:
         if (far := beyond(end)).sum() > 1:
-            chance = blend(_with_tag(problem, far.double())).held_out.diff().flatten().sigmoid()
+            held_out = blend(_with_tag(problem, far.double())).held_out[problem.labels.nodes]
+            chance = held_out.diff().flatten().sigmoid()
             if (predicted := far & (chance > 0.25)).any():
                 ends[end] = known[predicted].median()
     return known.clamp(*ends).where(beyond(0) | beyond(1), known)

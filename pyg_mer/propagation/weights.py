@@ -16,8 +16,29 @@ class Expected(NamedTuple):
     """What is known about the weights before they are fitted."""
 
     hypotheses: list[dict[str, float]]  # each with the weights to expect
-    apart: float  # from `Splits.apart`
-    odds: Tensor | float = constants.FIRST_ODDS  # for each task, as in that constant
+    untested: Tensor  # from `untested_nodes`
+    both: Tensor  # from `may_matter`. It lowers the odds of the first hypothesis.
+    edges: Tensor  # likewise
+
+    def changes(self, weights: dict[str, Tensor], splits: Splits) -> dict[str, Tensor]:
+        """How the weights differ at untested nodes, where the edges are taken to tell the classes.
+
+        The edges get back their expected weights, if they fall short of them in all. An input that
+        is not smooth cannot tell the classes as well, and loses its own.
+        """
+        if not self.untested.any():
+            return {}
+        soft = {"interpolation": splits.dispersion.sqrt()}  # That weight reproduces it.
+        gaps = {
+            name: torch.where(splits.are_hard, constants.GRAPH.get(name, 0), soft.get(name, 0)) - w
+            for name, w in weights.items()
+            if not name.endswith(NOT_OF_EDGES)
+        }
+        short = sum(gaps.values()) > 0
+        return {
+            name: self.edges * (gaps[name] * short if name in gaps else (self.both - 1) * weight)
+            for name, weight in weights.items()
+        }
 
 
 class Weights(NamedTuple):
@@ -25,40 +46,26 @@ class Weights(NamedTuple):
 
     of_experts: dict[str, Tensor]  # each [tasks, 1]
     offsets: Tensor  # [tasks, classes]
+    changes: dict[str, Tensor]  # to the weights, in full where a node is wholly `untested`
+    untested: Tensor
 
     def logits(self, experts: dict[str, Tensor]) -> Tensor:
         shape = next(iter(experts.values())).shape
         total = self.offsets.expand(shape).clone()
         for name, weight in self.of_experts.items():
             total.addcmul_(experts[name], weight.expand(shape[1:]).contiguous())
-        return total
+        nodes = self.untested.flatten(1).any(1).nonzero()[:, 0]  # Mostly these are few.
+        changed = sum((experts[name][nodes] * w for name, w in self.changes.items()), total[:1] * 0)
+        return total.index_add_(0, nodes, changed * self.untested[nodes])
 
     def sizes(self, experts: dict[str, Tensor], splits: Splits, counted: Tensor) -> dict[str, Any]:
-        """Each weight times the root mean square of its scores, so that they compare."""
+        """Each weight's mean over the nodes, times the root mean square of its scores."""
         nodes = splits.others if len(splits.others) else splits.nodes
-        return {
-            name: (weight * counted * spread(experts[name][nodes, 0])[0]).squeeze().tolist()
-            for name, weight in self.of_experts.items()
-        }
-
-    def unrefuted(self, apart: float, splits: Splits) -> "Weights":
-        """Gives the edges their expected weights, if they lost them to labels placed `apart`.
-
-        Such labels show how far-off nodes relate, but the other nodes all have a label nearby.
-        """
-        of_edges = [name for name in self.of_experts if not name.endswith(NOT_OF_EDGES)]
-        soft = {"interpolation": splits.dispersion.sqrt()}  # That weight reproduces it.
-        least = {
-            name: torch.where(splits.are_hard, constants.GRAPH.get(name, 0.0), soft.get(name, 0.0))
-            for name in of_edges
-        }
-        lost = sum(self.of_experts[name] - least[name] for name in of_edges) < 0
-        raised = {
-            name: w + apart * lost * (least[name] - w)
-            for name, w in self.of_experts.items()
-            if name in least
-        }
-        return self._replace(of_experts=self.of_experts | raised)
+        share, sizes = self.untested[nodes, 0].mean(), {}
+        for name, fitted in self.of_experts.items():
+            weight = fitted + share * self.changes.get(name, 0)
+            sizes[name] = (weight * counted * spread(experts[name][nodes, 0])[0]).squeeze().tolist()
+        return sizes
 
 
 def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) -> Weights:
@@ -88,8 +95,8 @@ def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) 
     scale = scale * dispersion.sqrt()
     # The few labels of a rare class predict each other worse than all of them predict the rest.
     firmness, rare = torch.ones_like(scale), counts.sum(1) - counts.amax(1)
-    rarity = (1 - rare / splits.total / constants.RARE_SHARE).relu_() / rare.clamp(min=1)
-    firmness[:, :count] += constants.SCARCE_LABELS * rarity[:, None]
+    rarity = (1 - rare / splits.total / constants.RARE_SHARE).relu_()[:, None]
+    firmness[:, :count] += constants.SCARCE_LABELS * rarity / rare.clamp(min=1)[:, None]
     # Class ids expect equal classes, and soft labels their own mean.
     base = splits.shares[0].double().log() * (1 - dispersion) * (counts > 0)
     absent = base.masked_fill(counts == 0, -1e4)
@@ -134,8 +141,10 @@ def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) 
         chance, length = new_chance.where(better[..., None], chance), (length / 4).where(~better, 1)
     volume = one_by_one(torch.logdet, hessian) - firmness.log().sum(2)
     evidence = -loss - volume[..., None] / 2  # This is Laplace's approximation.
-    evidence[0] += expected.odds
+    evidence[0] += constants.FIRST_ODDS + 2 * expected.both.log()
+    # Two rare labels that meet by chance predict each other, which counts twice for the edges.
+    evidence[-1] += constants.FIRST_ODDS * rarity * (1 - expected.both.square())
     weights = (evidence.softmax(0) * scale * t.sinh()).sum(0).to(splits.truth.dtype)
     offsets = weights[:, count:] + base.to(weights.dtype)
     named = dict(zip(experts, weights[:, :count, None].unbind(1), strict=True))
-    return Weights(named, offsets).unrefuted(expected.apart, splits)
+    return Weights(named, offsets, expected.changes(named, splits), expected.untested)

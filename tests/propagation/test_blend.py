@@ -98,7 +98,8 @@ def test_the_weights_of_a_true_logistic_model_are_recovered():
     problem = read_problem(y, path(2), None, None, None)
     splits = Splits(problem.labels, node_keys(problem), 2)
     given = {str(n): each[:, None, None].expand(-1, 3, 1, 4) for n, each in enumerate(scores)}
-    found = fit_weights(given, Expected([{"2": 0.5}], 0), splits)
+    one = torch.ones(1, 1)
+    found = fit_weights(given, Expected([{"2": 0.5}], torch.zeros(1), one, one), splits)
     assert_close(torch.cat([*found.of_experts.values()])[:, 0], torch.tensor([1.5, -0.7, 0]), 0.05)
     assert_close(found.offsets[0] - found.offsets.mean(), offsets, 0.1)
 
@@ -337,6 +338,27 @@ def test_one_label_in_each_of_many_linked_clusters_is_followed(features):
     assert (found.argmax(1)[y == 1] == 1).double().mean() > 0.9 and accuracy(found, y, nodes) > 0.95
 
 
+@pytest.mark.parametrize("given", [None, "x", "prior"])
+@pytest.mark.parametrize("labelled", [20, 50, 100])
+def test_labels_are_followed_where_only_some_clusters_have_one(labelled, given):
+    y, first = torch.arange(4000) // 20 % 2, torch.arange(0, 4000, 20)
+    nodes, near = first[:labelled], slice(20 * labelled)
+    for _ in range(3):
+        inside = torch.randint(20, (2, 16_000)) + first.repeat(80)
+        index = to_undirected(torch.cat([inside, torch.randint(4000, (2, 800))], 1))
+        noise = {given: torch.randn(4000, 2).softmax(1)} if given else {}
+        assert accuracy(MODEL(y, index, nodes, **noise)[near], y[near], nodes) > 0.97
+
+
+def test_noise_costs_nothing_in_most_draws_of_ten_labels():
+    gains, nodes = [], torch.arange(0, 1000, 100)
+    for _ in range(30):
+        y, index, x = communities((500, 500), signal=0.0)
+        both, alone = (accuracy(MODEL(y, index, nodes, x=each), y, nodes) for each in (x, None))
+        gains.append(both - alone)
+    assert torch.tensor(gains).median() > -0.005
+
+
 def test_evenly_placed_labels_of_alternating_classes_are_followed():
     y, nodes = torch.arange(840) // 21 % 2, torch.arange(10, 840, 21)
     assert accuracy(MODEL(y, path(840), nodes), y, nodes) > 0.95
@@ -358,6 +380,14 @@ def test_positives_as_tags_are_ranked_as_those_of_a_class():
     expected = MODEL.solve(0 * y, index, nodes, x=x).ranking
     assert_close(found[:, ::2], expected.expand(-1, 2), 1e-2)
     assert average_precision_score(y[:970], found[:970, 0]) > 0.8
+
+
+@pytest.mark.parametrize("count", [30, 100, 200])
+def test_a_decisive_feature_ranks_the_other_positives_first(count):
+    y, _, x = communities((2700, 300), signal=4.0)
+    nodes, rest = torch.arange(3000 - count, 3000), slice(3000 - count)
+    found = MODEL.solve(0 * y, random_edges(3000), nodes, x=x).ranking
+    assert average_precision_score(y[rest], found[rest, 0]) > 0.98
 
 
 @pytest.mark.parametrize("count", [3, 10, 30, 100])

@@ -141,6 +141,13 @@ def test_a_straight_line_is_interpolated(known):
     assert_close(MODEL(y, path(300), torch.linspace(0, 299, known).long()) - y, 0 * y, 3)
 
 
+@pytest.mark.parametrize("known", [3, 5])
+def test_noise_does_not_bend_a_line_of_a_few_values(known):
+    y, nodes = torch.arange(300.0), torch.linspace(0, 299, known).long()
+    errors = [MODEL(y, path(300), nodes, x=torch.randn(300, 3)) - y for _ in range(5)]
+    assert torch.stack(errors).square().mean() < 0.1 * y.var()
+
+
 def test_values_known_at_peaks_and_troughs_are_not_turned_upside_down():
     y = (torch.arange(800) * torch.pi / 20).cos()
     assert r2_score(y, MODEL(y, path(800), torch.arange(0, 800, 20))) > 0.8
