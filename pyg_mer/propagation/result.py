@@ -16,7 +16,7 @@ class PropagationResult:
         scores: The method's score matrix, `[num_nodes, num_classes]`. A linear system's scores are
             0 at nodes that no label reached.
         reached: `[num_nodes]`, whether the node's connected component has a label.
-        iterations: The number of conjugate-gradient steps.
+        iterations: The number of solver steps. A multigrid cycle counts as ten.
         residual: The largest relative residual of any class, computed afresh from the solution.
             Rounding keeps it above about `1e-7` in float32.
         converged: Whether the iteration met `tol` and `residual` bears that out. If not, a

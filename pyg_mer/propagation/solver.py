@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.linalg.cg import Iterate, conjugate_gradients
+from pyg_mer.linalg.cg import Iterate
+from pyg_mer.linalg.multigrid import solve_laplacian
 from pyg_mer.propagation.problem import Problem, RescaledGraph
 from pyg_mer.sparse import inverse_power
 
@@ -49,7 +50,7 @@ class LaplacianSystem:
         self.coupling = graph.adjacency.scaled(-scale, scale)
 
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
-        return conjugate_gradients(self.coupling, rhs, tol=tol, max_iter=max_iter)
+        return solve_laplacian(self.coupling, self.unscale[:, 0], rhs, tol=tol, max_iter=max_iter)
 
     def solve(self, rhs: Tensor, stopping: Stopping) -> Solved:
         """Solves every column to a relative residual of `tol`."""
@@ -91,7 +92,9 @@ class CentredSystem(LaplacianSystem):
 
     def _iterate(self, rhs: Tensor, tol: float, max_iter: int) -> Iterate:
         project = self._centre if self.drifts else None
-        last = conjugate_gradients(self.coupling, rhs, tol=tol, max_iter=max_iter, project=project)
+        last = solve_laplacian(
+            self.coupling, self.unscale[:, 0], rhs, tol=tol, max_iter=max_iter, project=project
+        )
         return last._replace(solution=self._centre(last.solution))
 
 

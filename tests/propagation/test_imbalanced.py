@@ -206,6 +206,15 @@ def test_a_system_too_hard_for_float32_is_solved_in_float64():
     assert_close(single.scores, double.scores, 1e-3)
 
 
+def test_a_path_longer_than_the_limit_on_the_steps_converges():
+    y = torch.tensor([0] + [-1] * 29_999 + [1])
+    result = LaplacianLabelPropagation("gfhf", class_mass=False).solve(
+        y, path(30_001), None, torch.ones(30_000, dtype=torch.float64)
+    )
+    assert result.converged
+    assert_close(result.probabilities[:, 1], torch.linspace(0, 1, 30_001).double(), 1e-3)
+
+
 @pytest.mark.parametrize("model", [ImbalancedLabelPropagation(), LaplacianLabelPropagation("gfhf")])
 def test_a_huge_hub_converges(model):
     leaves, y = torch.arange(1, 300_000), torch.full((300_000,), -1)
