@@ -14,7 +14,7 @@ from pyg_mer.kernels.structure import is_sorted, pair_keys
 from pyg_mer.serw.walks import mean_weights
 
 FillValue = float | Mapping[str, Any] | None
-NODE_NAMES = re.compile(r"x|y|pos|feat|tf|batch|n_id|.*node.*|.*_mask")
+NODE_NAMES = re.compile(r"x|y|z|pos|normal|feat|tf|batch|n_id|.*node.*|.*_mask")
 
 
 def edge_attributes(store: EdgeStorage) -> list[str]:
@@ -67,8 +67,13 @@ def _per_edge_keys(store: EdgeStorage, fill_value: FillValue, gains_loops: bool)
     if not gains_loops and isinstance(store, GlobalStorage) and store.num_nodes == store.num_edges:
         keys |= {key for key in copy.copy(store).node_attrs() if not NODE_NAMES.fullmatch(key)}
     for key in sorted(keys - named.keys()):
-        unclear = "edge" not in key and isinstance(store, GlobalStorage)
-        if unclear or (gains_loops and ("edge" not in key or "edge_label" in key)):
+        if not gains_loops and "edge" not in key and isinstance(store, GlobalStorage):
+            raise ValueError(
+                f"The edges are sorted, and '{key}' has as many rows as there are edges. If it "
+                f"belongs to the nodes or the graph, pass fill_value={{{key!r}: None}}. If it "
+                f"belongs to the edges, pass fill_value={{{key!r}: 0}} to move it with them."
+            )
+        if gains_loops and ("edge" not in key or "edge_label" in key):
             raise ValueError(
                 f"'{key}' has one row for each edge, and the edges are sorted and gain self-loops. "
                 f"Pass fill_value={{{key!r}: ...}} with a value for loops to move it with the "

@@ -78,7 +78,10 @@ def test_data_with_a_row_for_each_edge_and_another_name_must_be_named(name):
 def test_with_as_many_nodes_as_edges_sorting_leaves_no_attribute_behind():
     index, nodes = torch.tensor([[3, 2, 1, 0], [0, 3, 2, 1]]), torch.arange(4)
     data = Data(nodes[:, None], index, y=nodes, train_mask=nodes > 0, time=10 * index[0] + index[1])
-    with pytest.raises(ValueError, match=r"fill_value=\{'time'"):
+    data.z = nodes + 1
+    with pytest.raises(
+        ValueError, match=r"to the nodes or the graph, pass fill_value=\{'time': None"
+    ):
         SERWTransform(2, add_self_loops=False)(data)
     out = SERWTransform(2, add_self_loops=False, fill_value={"time": 0})(data)
     assert (
@@ -86,7 +89,7 @@ def test_with_as_many_nodes_as_edges_sorting_leaves_no_attribute_behind():
         == [1, 12, 23, 30]
         == (10 * out.edge_index[0] + out.edge_index[1]).tolist()
     )
-    assert all(torch.equal(out[key], data[key]) for key in ("x", "y", "train_mask"))
+    assert all(torch.equal(out[key], data[key]) for key in ("x", "y", "z", "train_mask"))
     out = SERWTransform(2, add_self_loops=False, fill_value={"time": None})(data)
     assert torch.equal(out.time, data.time)
 
