@@ -33,7 +33,7 @@ from pyg_mer.sparse import SparseMatrix
 
 class Blended(NamedTuple):
     logits: Tensor  # [nodes, tasks, classes], from all labels
-    held_out: Tensor  # the same as fitted: without a node's own label, or the classes' sizes
+    held_out: Tensor  # the same without each node's own label, and before the classes' sizes count
     weights: dict[str, Any]  # of each source: a number, or a list with one for each task
     decay: float
     convergence: Convergence
@@ -126,12 +126,13 @@ class Blend:
         """The logits from all labels, with the classes' sizes and any prior that was not judged."""
         labels = problem.labels
         held_out, shift = splits.held_out(logits), label_shift(logits, splits)
-        logits, shares = logits[:, 0] + shift, softmax(splits.shares[0].log() + shift)
+        fitted, logits = logits, logits[:, 0] + shift
+        shares = softmax(splits.shares[0].log() + shift)
         if hints is not None and not judged and not hints.biased.all():
             logits = hints.pooled(logits, held_out, shares, splits)
         logits += pull(logits, shares, splits)
         if hints is not None and hints.biased.any():
-            logits = hints.corrected(walk, splits).where(hints.biased, logits)
+            logits = hints.corrected(fitted, walk, splits).where(hints.biased, logits)
             shares = softmax(logits[: labels.num_rows]).mean(0).where(hints.biased, shares)
         if self.balanced:
             logits = logits - shares.log()

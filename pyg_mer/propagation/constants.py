@@ -57,9 +57,10 @@ CUT_POWER = 16
 LEANINGS = -1, -0.5, 0, 0.5, 1, 2, 3, 4
 # How much the neighbours' mean of a wholly smooth prior outweighs the prior itself.
 NEAR_PRIOR = 4
-# The logit that a node gains if every short walk meets a label that a wholly smooth prior missed.
-CORRECTION = 12
-# How far errors and a prior are averaged, and beliefs half as far. Further hops change little.
+# The logit that a node gains if every short walk meets labels that a wholly smooth prior missed.
+CORRECTION = 16
+# How far errors, a prior and one side's features are averaged, and beliefs half as far.
+# Further hops change little.
 HOPS = 8
 # These set the cost. More folds, columns or solver steps gain under 0.2 points.
 FOLDS, WIDTH, PROFILE_WIDTH, STEPS = 4, 512, 32, 30

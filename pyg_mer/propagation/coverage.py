@@ -9,7 +9,7 @@ from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
 def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
-    """`[nodes, splits, 1, 1]`: from 0 to 1, how far no held-out label lies as near to the others.
+    """`[nodes, splits, 1, 1]`: 1 at nodes that lie nearer to a label than held-out labels do.
 
     It is about 0 for a random sample, and 1 in the labelled clusters if none has two labels.
     `nearness` is each node's to the labels of each split. Only `reached` nodes are compared.
@@ -33,7 +33,11 @@ def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
 def smoothness(scores: Tensor, walk: SparseMatrix, rows: int) -> Tensor:
     """`[tasks, 1]`: how the first `rows` nodes' scores correlate with their neighbours' mean."""
     varying = scores - scores[:rows].mean(0)
-    return correlation(varying[:rows], (walk @ varying)[:rows])[0]
+    near = walk @ varying
+    if rows < len(scores):  # A side's nearest nodes are two hops away, less the node itself.
+        returns = walk.with_values(walk.values * walk.t().values).row_sums()
+        near = (walk @ near).addcmul_(varying, returns[:, None, None], value=-1)
+    return correlation(varying[:rows], near[:rows])[0]
 
 
 def may_matter(own: Tensor, walk: SparseMatrix, rows: int, splits: Splits) -> tuple[Tensor, Tensor]:

@@ -107,13 +107,9 @@ def ridge(view: Features, splits: Splits, tol: float) -> Tensor:
 
 
 def spread_errors(logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
-    """The errors at the seen labels, averaged over a few hops, as in Correct and Smooth.
-
-    `logits` may have only the first splits.
-    """
-    seen = splits.seen[:, : logits.size(1)]
-    known = (splits.truth[:, None] - softmax(logits[splits.nodes])) * seen
-    errors = torch.zeros_like(logits)
+    """The errors at the seen labels, averaged over a few hops, as in Correct and Smooth."""
+    known = (splits.truth[:, None] - softmax(logits[splits.nodes])) * splits.seen
+    errors = known.new_zeros(splits.size, *splits.counts.shape)
     for _ in range(constants.HOPS):
         errors = walk @ splits.hold(errors, known)
     return errors

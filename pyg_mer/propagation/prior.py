@@ -61,8 +61,7 @@ class Hints(NamedTuple):
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
         varying = own - own[: len(prior)].mean(0)
         near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        one_class = (splits.counts[0] > 0).sum(1, keepdim=True) == 1
-        biased = one_class | _are_its_errors(own[splits.nodes], splits)
+        biased = ~splits.have_two_classes | splits.are_hard.all() & (_misses(own, splits) >= 0)
         return cls(own, near, smoothness(own, walk, len(prior)), len(prior), biased)
 
     def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
@@ -96,35 +95,44 @@ class Hints(NamedTuple):
         varying = self.own - self.own[: self.rows].mean(0)
         evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity * splits.randomness)
         evidence *= _power(evidence, logits, held_out, splits, self.is_hard())
-        near = self._near_weight()
+        near = constants.NEAR_PRIOR * self.smooth.relu().square()
         pooled = (logits + evidence + near * standardised(self.near)) / (1 + near)
         # A very smooth model has read the graph, and with enough labels has learnt all it says.
         learnt = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
         return pooled.lerp_(evidence + shares.log(), learnt * self.smooth.relu() ** 4)
 
-    def corrected(self, walk: SparseMatrix, splits: Splits) -> Tensor:
-        """The prior, mixed with its neighbours' as far as they agree, and its errors nearby.
+    def corrected(self, logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
+        """The prior, mixed with its neighbours', plus its errors nearby and the graph's `logits`.
 
         The mix keeps the logits' mean and spread, so that a rare class stays rare.
         """
-        mean = self.own[: self.rows].mean(0)
-        varying = self.own[: self.rows] - mean
-        mixed = mean + spread(varying) * standardised(
-            standardised(varying) + self._near_weight() * standardised(self.near[: self.rows])
+        own = self.own[: self.rows]
+        smooth = (self.smooth - (constants.CHANCE / self.rows) ** 0.5).relu_()
+        # A rough prior has no use for the edges, and a very smooth one has read them already.
+        near = constants.NEAR_PRIOR * smooth * (1 - smooth.square())
+        varying = own - own.mean(0)
+        mixed = own.mean(0) + spread(varying) * standardised(
+            standardised(varying) + near * standardised(self.near[: self.rows])
         )
-        errors = spread_errors(self.own[:, None], walk, splits)[:, 0]
-        weight = constants.CORRECTION * self.smooth.relu()
-        return torch.cat([mixed, self.own[self.rows :]]).addcmul_(errors, weight)
+        # An error may stand alone, so only what remains without any one fold spreads.
+        least, most = spread_errors(self.own[:, None], walk, splits).aminmax(dim=1)
+        found = (least.relu_() + most.clamp_(max=0)).mul_(constants.CORRECTION * smooth)
+        found[: self.rows] += mixed
+        # A useless prior misses labels too. The graph then counts, if it is the likelier cause.
+        usual = logits[: self.rows, 0].mean(0)
+        gain = (splits.held_out(logits).log_softmax(2) - usual.log_softmax(1)) * splits.truth
+        odds = (gain.sum(2, keepdim=True) * splits.fair).sum(0) - _misses(own, splits).relu()
+        weight = odds.sigmoid() * (1 - self.smooth.abs()).square() * splits.have_two_classes
+        return found.addcmul_(logits[:, 0] - usual, weight)
 
-    def _near_weight(self) -> Tensor:
-        return constants.NEAR_PRIOR * self.smooth.relu().square()
 
+def _misses(logits: Tensor, splits: Splits) -> Tensor:
+    """The labels that chance would get right, less twice those that a prior does.
 
-def _are_its_errors(logits: Tensor, splits: Splits) -> bool:
-    """Whether a prior misses so many labels that they must have been picked among its errors."""
-    guesses = one_hot(logits.argmax(2), logits.size(2)).to(logits.dtype)
-    chance = (guesses.mean(0) * splits.truth.mean(0)).sum()
-    return bool(splits.are_hard.all() and (guesses * splits.truth).mean(0).sum() <= chance / 2)
+    If that is not negative, the labels may have been picked among the prior's errors.
+    """
+    guesses = one_hot(logits[splits.nodes].argmax(2), logits.size(2)).to(logits.dtype)
+    return (guesses * (splits.truth.mean(0) - 2 * splits.truth)).sum()
 
 
 def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:

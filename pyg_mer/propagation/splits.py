@@ -61,6 +61,9 @@ class Splits:
         self.seen = (fold[:, None] != splits)[..., None, None] * self.weight[:, None]
         self.known = self.truth[:, None] * self.seen
         self.counts = self.known.sum(0)
+        self.have_two_classes = (self.counts[0] > 0).sum(1, keepdim=True) > 1
+        # A class's only label cannot be predicted from the others.
+        self.fair = ((self.counts[fold] > 0) | (self.truth == 0)).all(2, keepdim=True)
         # Soft labels vary less than class ids of the same frequencies, for which this is 1.
         # Measured from the first label, so that equal labels have a variance of exactly 0.
         mean = self.truth[0] + self.average(self.truth - self.truth[0])
@@ -91,7 +94,7 @@ class Splits:
 
     def hold(self, beliefs: Tensor, known: Tensor | None = None) -> Tensor:
         """Overwrites the beliefs of the nodes whose labels a split sees."""
-        unseen = 1 - self.seen[:, : beliefs.size(1)]
+        unseen = 1 - self.seen
         held = torch.addcmul(self.known if known is None else known, beliefs[self.nodes], unseen)
         return beliefs.index_copy_(0, self.nodes, held)
 

@@ -44,7 +44,7 @@ def _feature_views(
     embedding = unit(embedding.to(walk.dtype))
     if rows < size:
         embedding = pad(embedding, (0, 0, 0, size - rows))
-        for _ in range(2):
+        for _ in range(constants.HOPS):
             embedding = unit(walk.multiply(embedding, add=embedding))
     if features is None:
         return {"smoothed features": embedding}

@@ -17,8 +17,8 @@ class Expected(NamedTuple):
 
     hypotheses: list[dict[str, float]]  # each with the weights to expect
     untested: Tensor  # from `untested_nodes`
-    both: Tensor  # from `may_matter`. It lowers the odds of the first hypothesis.
-    edges: Tensor  # likewise
+    both: Tensor  # from `may_matter`: how far the edges and an input can both tell the classes
+    edges: Tensor  # and how far the edges can
 
     def changes(self, weights: dict[str, Tensor], splits: Splits) -> dict[str, Tensor]:
         """How the weights differ at untested nodes, where the edges are taken to tell the classes.
@@ -80,13 +80,11 @@ def fit_weights(experts: dict[str, Tensor], expected: Expected, splits: Splits) 
     most = max(constants.BUDGET // 64 // splits.truth[0].numel() // len(hypotheses), 10_000)
     judged = (splits.turn % (1 + len(splits.turn) // most) == 0).nonzero()[:, 0]
     nodes, fold, truth = splits.nodes[judged], splits.fold[judged], splits.truth[judged].double()
-    # A class's only label cannot be predicted from the others.
-    fair = ((splits.counts[fold] > 0) | (truth == 0)).all(2).T[:, None]
     # These are [tasks, classes, experts, labels] and [tasks, classes, labels].
     held = torch.stack([each[nodes, fold].permute(1, 2, 0) for each in experts.values()], 2)
     held, truth, counts = held.double(), truth.permute(1, 2, 0), splits.counts[0].double()
     dispersion, weight = splits.dispersion.double(), splits.weight[judged, 0, 0].double()
-    counted = fair * weight / dispersion[..., None]
+    counted = splits.fair[judged].permute(1, 2, 0) * weight / dispersion[..., None]
     counted *= (1 + 1 / (1 + weight.sum() / constants.MANY_LABELS)) / 2
     tasks, classes, count, _ = held.shape
     centre = [[each.get(name, 0.0) for name in experts] + [0.0] * classes for each in hypotheses]

@@ -273,6 +273,31 @@ def test_corrections_spread_where_a_model_errs_throughout():
     assert accuracy(found[:200], y[:200]) > 0.8 and accuracy(found[200:], y[200:]) > 0.95
 
 
+def test_corrections_teach_a_weak_model_what_a_good_graph_shows():
+    y, index, x = communities((500, 500, 500), stray=0.3, signal=0.35)
+    prior = x[:, :3].softmax(1)
+    wrong = (prior.argmax(1) != y).nonzero()[:, 0]
+    nodes = wrong[torch.randperm(len(wrong))[:60]]
+    assert accuracy(MODEL(y, index, nodes, prior=prior), y) > accuracy(MODEL(y, index, nodes), y)
+
+
+def test_corrections_do_not_spoil_a_model_that_has_read_the_graph():
+    y, index, x = communities((1000, 1000, 1000), links=2, stray=0.3, signal=0.4)
+    edges = to_undirected(index)
+    prior = (10 * APPNP(8, 0.1)(x[:, :3], edges)).softmax(1)
+    mask = (prior.argmax(1) != y) & (torch.rand(3000) < 0.5)
+    found = MODEL(y, edges, mask, prior=prior)
+    assert accuracy(found[~mask], y[~mask]) > accuracy(prior[~mask], y[~mask]) - 0.005
+
+
+@pytest.mark.parametrize(("classes", "labels"), [(5, 2), (10, 5)])
+def test_a_useless_prior_that_misses_every_label_leaves_the_graph_its_say(classes, labels):
+    y, index, _ = communities([100] * classes, stray=0.1)
+    nodes, logits = (torch.arange(len(y)) % 100 < labels), torch.randn(len(y), classes)
+    logits[nodes] = torch.eye(classes)[y[nodes] - 1] * 2
+    assert accuracy(MODEL(y, index, nodes, prior=logits.softmax(1)), y) > 0.95
+
+
 def test_an_honest_but_overconfident_prior_is_kept_on_a_useless_graph():
     for _ in range(8):
         y, index, x = communities((1000, 1000, 1000), links=3, stray=1.0, signal=0.8)

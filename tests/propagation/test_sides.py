@@ -18,6 +18,30 @@ def shoppers():
     return y, torch.stack([shopper, 30 * y[shopper] + torch.randint(30, (2400,))])
 
 
+@pytest.mark.parametrize("labels", ["errors", "one class"])
+def test_a_prior_is_corrected_through_the_other_side(labels):
+    y, index = shoppers()
+    prior = (torch.eye(3)[y] + torch.randn(600, 3)).softmax(1)
+    nodes = (prior.argmax(1) != y if labels == "errors" else y == 0).nonzero()[:30, 0]
+    found = MODEL(y, EdgeIndex(index, sparse_size=(600, 90)), nodes, prior=prior)
+    assert (prior.argmax(1) == y).double().mean() < 0.7
+    assert (found.argmax(1) == y).double().mean() > 0.95
+
+
+def test_weak_features_are_pooled_through_the_other_side():
+    gains = []
+    for _ in range(6):
+        y, index = shoppers()
+        index[1] = index[1].where(torch.rand(2400) < 0.6, torch.randint(90, (2400,)))
+        graph, x = (
+            EdgeIndex(index, sparse_size=(600, 90)),
+            torch.eye(3, 16)[y] + torch.randn(600, 16),
+        )
+        both, alone = (MODEL(y, graph, NODES[:6], x=each).argmax(1) == y for each in (x, None))
+        gains.append(both.double().mean() - alone.double().mean())
+    assert sum(gains) / len(gains) > 0.05
+
+
 def test_direction_is_evidence():
     y, index = torch.arange(1000) % 2, torch.randint(1000, (2, 5000))
     index = index.where(y[index[0]] <= y[index[1]], index.flip(0))
