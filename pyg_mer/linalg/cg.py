@@ -1,7 +1,6 @@
 """Conjugate gradients for many right-hand sides at once."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -75,7 +74,7 @@ def conjugate_gradients(
     tol: float,
     max_iter: int,
     project: Callable[[Tensor], object] | None = None,
-    patience: int | None = None,
+    gives_up: Callable[[list[float]], bool] | None = None,
 ) -> Iterate:
     """Solves `(I + matrix) X = rhs`, for a symmetric, positive semi-definite operator.
 
@@ -91,7 +90,8 @@ def conjugate_gradients(
         max_iter: The most steps, each with one product.
         project: Removes from its argument, in place, what rounding added outside the operator's
             range, which would otherwise grow without bound.
-        patience: Gives up once this many more steps would not do, at the rate of the latter half.
+        gives_up: Says whether to stop early, given the residual's square norms so far, from every
+            `STEPS_BETWEEN_READS` steps.
     """
     if (matrix.shape, matrix.dtype, matrix.heads) != ((len(rhs), len(rhs)), rhs.dtype, 1):
         raise ValueError(f"A {matrix.dtype} matrix of shape {matrix.shape} does not suit 'rhs'.")
@@ -102,14 +102,11 @@ def conjugate_gradients(
     rows, goal = matrix.pattern.by_row._replace(order=None), float(tol) ** 2
     advance = functools.partial(_steps, search, rows, matrix.values, goal)
     tried, (square, steps) = 0, search.state.tolist()
-    past: list[tuple[int, float]] = []
+    squares: list[float] = []
     while square > goal and steps == tried < max_iter:
-        if patience is not None:
-            left = math.log(square) - 2 * math.log(tol)
-            past.append((tried, left))
-            then, left_then = past[len(past) // 2]
-            if (left_then - left) * patience < left * (tried - then):
-                break
+        squares.append(square)
+        if gives_up is not None and gives_up(squares):
+            break
         count = min(STEPS_BETWEEN_READS, max_iter - tried)
         if project is None:
             advance(count)

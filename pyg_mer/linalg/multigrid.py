@@ -4,6 +4,7 @@ Conjugate gradients pass a change on by one hop a step. Smaller and smaller copi
 pass it on across the whole.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from pyg_mer.graph.undirected import connected_components, undirected_adjacency
 from pyg_mer.inputs import Edges
-from pyg_mer.linalg.cg import Iterate, conjugate_gradients
+from pyg_mer.linalg.cg import STEPS_BETWEEN_READS, Iterate, conjugate_gradients
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 # Building the levels and solving with them costs about this many steps of conjugate gradients.
@@ -115,7 +116,7 @@ def solve_laplacian(
     that was scaled to a unit diagonal, that is the root of its former diagonal.
     """
     plain = partial(conjugate_gradients, matrix, rhs, tol=tol, max_iter=max_iter, project=project)
-    first = plain(patience=BREAK_EVEN)
+    first = plain(gives_up=partial(_is_too_slow, matrix, tol))
     if first.converged or first.iterations == max_iter:
         return first
     residual = _excess(matrix, first.solution, rhs).neg_()
@@ -128,6 +129,17 @@ def solve_laplacian(
         return plain()
     steps = first.iterations + STEPS_A_CYCLE * rest.iterations
     return Iterate(rest.solution.add_(first.solution), steps, True)
+
+
+def _is_too_slow(matrix: SparseMatrix, tol: float, squares: list[float]) -> bool:
+    """Whether `BREAK_EVEN` more steps would not reach `tol`, at the rate of the latter half."""
+    # A residual also stalls while it crosses a short chain. So wait a read for each unit of the
+    # mean degree, as the levels of a well-linked graph are dear and long graphs are sparse.
+    if len(squares) <= len(matrix.values) / matrix.shape[0]:
+        return False
+    recent = squares[len(squares) // 2 :]
+    then, now = (math.log(square) - 2 * math.log(tol) for square in (recent[0], recent[-1]))
+    return (then - now) * BREAK_EVEN < now * (len(recent) - 1) * STEPS_BETWEEN_READS
 
 
 def _aggregates(links: SparseMatrix) -> tuple[int, Tensor]:

@@ -78,3 +78,15 @@ def test_an_easy_system_and_one_that_runs_out_of_steps_take_plain_ones(decay, ma
     plain = conjugate_gradients(matrix, rhs, tol=1e-6, max_iter=max_iter)
     last = solve_laplacian(matrix, smooth, rhs, tol=1e-6, max_iter=max_iter)
     assert last[1:] == plain[1:] and torch.equal(last.solution, plain.solution)
+
+
+def test_a_short_chain_on_a_well_linked_graph_takes_plain_steps():
+    adjacency = (torch.rand(SIZE, SIZE) < 0.01).double().triu(1)
+    adjacency[:100] = weights("path").triu()[:100]
+    adjacency = adjacency + adjacency.T
+    diagonal = adjacency.sum(1).index_fill(0, torch.arange(800, 820), 0)
+    matrix, smooth, _ = scaled_system(adjacency, diagonal)
+    rhs = torch.randn(SIZE, 2, dtype=torch.float64) * (diagonal[:, None] > 0)
+    plain = conjugate_gradients(matrix, rhs, tol=1e-6, max_iter=1000)
+    last = solve_laplacian(matrix, smooth, rhs, tol=1e-6, max_iter=1000)
+    assert plain.iterations > 100 and torch.equal(last.solution, plain.solution)
