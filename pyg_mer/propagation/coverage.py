@@ -21,7 +21,7 @@ def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
     # These are the held-out labels above each level, and as many as a random sample would have.
     found = torch.arange(len(levels), dtype=levels.dtype, device=levels.device).flip(0)
     above = len(usual) - torch.searchsorted(usual, levels, right=True)
-    expected = above * (len(levels) / max(len(usual), 1))
+    expected = above.to(levels.dtype) * (len(levels) / max(len(usual), 1))
     # A count's root has a standard error of a half, so this allows for two.
     missing = (1 - (found.sqrt() + 1).square() / expected).relu_()
     missing *= scarcity(found, constants.ENOUGH_TESTS)

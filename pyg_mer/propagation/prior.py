@@ -119,7 +119,7 @@ class Hints(NamedTuple):
         found = (least.relu_() + most.clamp_(max=0)).mul_(constants.CORRECTION * smooth)
         found[: self.rows] += mixed
         # A useless prior misses labels too. The graph then counts, if it is the likelier cause.
-        usual = logits[: self.rows, 0].mean(0)
+        usual = logits[splits.predicted, 0].mean(0)
         gain = (splits.held_out(logits).log_softmax(2) - usual.log_softmax(1)) * splits.truth
         odds = (gain.sum(2, keepdim=True) * splits.fair).sum(0) - _misses(own, splits).relu()
         weight = odds.sigmoid() * (1 - self.smooth.abs()).square() * splits.have_two_classes

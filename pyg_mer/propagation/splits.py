@@ -54,6 +54,7 @@ class Splits:
         # A sample of the unlabelled nodes is enough to compare them with the labelled ones.
         others = (~labels.is_labelled()[: labels.num_rows]).nonzero()[:, 0]
         self.others = others[:: 1 + 64 * len(others) * labels.rows[0].numel() // constants.BUDGET]
+        self.predicted = self.others if len(others) else self.nodes
         self.truth = labels.distributions()
         splits = torch.arange(int(fold.max()) + 1, device=fold.device)
         self.weight = labels.weights()

@@ -30,7 +30,7 @@ class Expected(NamedTuple):
             return {}
         soft = {"interpolation": splits.dispersion.sqrt()}  # That weight reproduces it.
         gaps = {
-            name: torch.where(splits.are_hard, constants.GRAPH.get(name, 0), soft.get(name, 0)) - w
+            name: (constants.GRAPH.get(name, 0) - w).where(splits.are_hard, soft.get(name, 0) - w)
             for name, w in weights.items()
             if not name.endswith(NOT_OF_EDGES)
         }
@@ -60,7 +60,7 @@ class Weights(NamedTuple):
 
     def sizes(self, experts: dict[str, Tensor], splits: Splits, counted: Tensor) -> dict[str, Any]:
         """Each weight's mean over the nodes, times the root mean square of its scores."""
-        nodes = splits.others if len(splits.others) else splits.nodes
+        nodes = splits.predicted
         share, sizes = self.untested[nodes, 0].mean(), {}
         for name, fitted in self.of_experts.items():
             weight = fitted + share * self.changes.get(name, 0)

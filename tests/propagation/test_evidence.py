@@ -265,6 +265,19 @@ def test_a_few_corrections_do_not_discredit_a_model(count, sharpness):
         assert accuracy(found, y) > accuracy(prior, y) - 0.01
 
 
+@pytest.mark.parametrize("edges", ["none", "few", "star"])
+def test_corrections_keep_a_prior_where_the_graph_says_nothing(edges):
+    y, index, x = communities((500, 500, 500), signal=0.75)
+    star = torch.stack([torch.zeros_like(y), torch.arange(1500)])
+    index, prior = (
+        {"none": index[:, :0], "few": index[:, ::80], "star": star}[edges],
+        x[:, :3].mul(2).softmax(1),
+    )
+    mask = (prior.argmax(1) != y) & (torch.rand(1500) < 0.12)
+    found = MODEL(y, index, mask, prior=prior)
+    assert accuracy(found[~mask], y[~mask]) > accuracy(prior[~mask], y[~mask]) - 0.01
+
+
 def test_corrections_spread_where_a_model_errs_throughout():
     groups, index, _ = communities([100] * 12, stray=0.02)
     y = groups % 3
