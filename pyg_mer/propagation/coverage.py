@@ -52,4 +52,6 @@ def may_matter(own: Tensor, walk: SparseMatrix, rows: int, splits: Splits) -> tu
     skill = correlation(held_out, splits.truth - splits.truth.mean(0))[0]
     skill = skill.sub_(1.5 / len(held_out) ** 0.5).relu_()  # Noise correlates a little too.
     edges = (smooth.clamp(min=0.01) / skill.square_()).minimum(2 + 2 * significance)
-    return significance.clamp(0.01, 1), edges.clamp_(0, 1)
+    # A few linked nodes cannot show that an input is rough.
+    least = scarcity(int(walk.row_sums()[:rows].count_nonzero()), constants.ENOUGH_TESTS)
+    return significance.clamp(max(least, 0.01), 1), edges.clamp_(0, 1)

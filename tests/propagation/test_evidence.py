@@ -47,6 +47,12 @@ def test_features_classify_nodes_that_no_label_reaches():
     assert accuracy(result.probabilities, y) > 0.9 and result.reached.sum() == len(NODES)
 
 
+def test_a_graph_without_edges_still_learns_from_its_unlabelled_nodes():
+    y, index, x = communities((300, 300, 300), signal=1.5)
+    result = MODEL.solve(y, index[:, :0], torch.tensor([0, 1, 300, 301, 600, 601]), x=x)
+    assert max(result.weights, key=result.weights.get) == "self-trained features"
+
+
 @pytest.mark.parametrize("name", ["x", "prior"])
 def test_a_class_is_found_in_a_component_where_it_has_no_label(name):
     y, index, x = communities(signal=3.0)
