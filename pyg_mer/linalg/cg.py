@@ -36,6 +36,16 @@ class Iterate(NamedTuple):
     converged: bool
 
 
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    """The inner product of two blocks of columns, each taken as one long vector."""
+    return torch.dot(first.flatten(), second.flatten())
+
+
+def excess(matrix: SparseMatrix, found: Tensor, rhs: Tensor) -> Tensor:
+    """`(I + matrix) @ found - rhs`, which is minus the residual."""
+    return matrix.multiply(found, add=found).sub_(rhs)
+
+
 class Search(NamedTuple):
     """What conjugate gradients carry from step to step. All of it changes in place."""
 
@@ -47,7 +57,7 @@ class Search(NamedTuple):
     @classmethod
     def start(cls, residual: Tensor) -> Self:
         state = residual.new_zeros(2, dtype=torch.float64)
-        state[0] = torch.dot(residual.flatten(), residual.flatten())
+        state[0] = dot(residual, residual)
         return cls(torch.zeros_like(residual), residual, residual.clone(), state)
 
     def step(self, image: Tensor, goal: float = 0.0) -> None:
@@ -56,12 +66,12 @@ class Search(NamedTuple):
         Nothing moves once the square norm is at most `goal`, or along a singular direction.
         """
         solution, residual, direction, state = self
-        square, curvature = state[0], torch.dot(direction.flatten(), image.flatten())
+        square, curvature = state[0], dot(direction, image)
         moves = (square > goal) & (curvature > 0)
         length = (square / curvature).where(moves, 0)
         solution.addcmul_(direction, length)
         residual.addcmul_(image, length, value=-1)
-        reached = torch.dot(residual.flatten(), residual.flatten())
+        reached = dot(residual, residual)
         torch.addcmul(residual, direction, (reached / square).where(moves, 0), out=direction)
         state[0] = reached
         state[1] += moves
@@ -74,7 +84,7 @@ def conjugate_gradients(
     tol: float,
     max_iter: int,
     project: Callable[[Tensor], object] | None = None,
-    gives_up: Callable[[list[float]], bool] | None = None,
+    gives_up: Callable[[dict[int, float]], bool] | None = None,
 ) -> Iterate:
     """Solves `(I + matrix) X = rhs`, for a symmetric, positive semi-definite operator.
 
@@ -90,8 +100,8 @@ def conjugate_gradients(
         max_iter: The most steps, each with one product.
         project: Removes from its argument, in place, what rounding added outside the operator's
             range, which would otherwise grow without bound.
-        gives_up: Says whether to stop early, given the residual's square norms so far, from every
-            `STEPS_BETWEEN_READS` steps.
+        gives_up: Says whether to stop early, given the residual's square norm after some of the
+            steps so far, by their number.
     """
     if (matrix.shape, matrix.dtype, matrix.heads) != ((len(rhs), len(rhs)), rhs.dtype, 1):
         raise ValueError(f"A {matrix.dtype} matrix of shape {matrix.shape} does not suit 'rhs'.")
@@ -102,9 +112,9 @@ def conjugate_gradients(
     rows, goal = matrix.pattern.by_row._replace(order=None), float(tol) ** 2
     advance = functools.partial(_steps, search, rows, matrix.values, goal)
     tried, (square, steps) = 0, search.state.tolist()
-    squares: list[float] = []
+    squares: dict[int, float] = {}
     while square > goal and steps == tried < max_iter:
-        squares.append(square)
+        squares[tried] = square
         if gives_up is not None and gives_up(squares):
             break
         count = min(STEPS_BETWEEN_READS, max_iter - tried)

@@ -55,7 +55,8 @@ TELLING_GAIN = 1 / 3
 CUT_POWER = 16
 # The powers of the label counts that are tried as the classes' odds, for the narrowest cut.
 LEANINGS = -1, -0.5, 0, 0.5, 1, 2, 3, 4
-# How much the neighbours' mean of a wholly smooth prior outweighs the prior itself.
+# The weight of a prior's mean over the neighbours, against the prior's own weight of 1. It is
+# multiplied by a function of the prior's smoothness, which is 0 for noise and at most 1.
 NEAR_PRIOR = 4
 # The logit that a node gains if every short walk meets labels that a wholly smooth prior missed.
 CORRECTION = 16

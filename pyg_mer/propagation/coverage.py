@@ -30,9 +30,14 @@ def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
     return missing[torch.searchsorted(levels, nearness)][..., None, None]
 
 
+def centred(scores: Tensor, rows: int) -> Tensor:
+    """Less the mean of the first `rows` nodes. Any others are the other side of the graph."""
+    return scores - scores[:rows].mean(0)
+
+
 def smoothness(scores: Tensor, walk: SparseMatrix, rows: int) -> Tensor:
     """`[tasks, 1]`: how the first `rows` nodes' scores correlate with their neighbours' mean."""
-    varying = scores - scores[:rows].mean(0)
+    varying = centred(scores, rows)
     near = walk @ varying
     if rows < len(scores):  # A side's nearest nodes are two hops away, less the node itself.
         returns = walk.with_values(walk.values * walk.t().values).row_sums()

@@ -10,7 +10,7 @@ from pyg_mer.checks import check_is_tensor, check_same_device
 from pyg_mer.graph.smoothing import sum_of_steps
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.classes import softmax
-from pyg_mer.propagation.coverage import smoothness
+from pyg_mer.propagation.coverage import centred, smoothness
 from pyg_mer.propagation.experts import spread_errors
 from pyg_mer.propagation.labels import Labels
 from pyg_mer.propagation.splits import Splits, contrast, scarcity, spread, standardised
@@ -52,17 +52,21 @@ class Hints(NamedTuple):
 
     own: Tensor
     near: Tensor
-    smooth: Tensor  # the `smoothness` of `own`
+    smoothness: Tensor  # [tasks, 1], how `own` correlates with its neighbours' mean
+    misses: Tensor  # the labels that chance would get right, less twice those that the prior does
     rows: int  # of the prior. Further nodes are the other side of a two-sided graph.
     biased: Tensor  # [tasks, 1], whether the labels tell neither its worth nor the classes' sizes
 
     @classmethod
     def of(cls, prior: Tensor, walk: SparseMatrix, splits: Splits) -> "Hints":
         own = pad(contrast((prior + 1e-4).log_()), (0, 0, 0, 0, 0, splits.size - len(prior)))
-        varying = own - own[: len(prior)].mean(0)
-        near = walk @ sum_of_steps(walk, varying.flatten(1), constants.HOPS).view_as(own)
-        biased = ~splits.have_two_classes | splits.are_hard.all() & (_misses(own, splits) >= 0)
-        return cls(own, near, smoothness(own, walk, len(prior)), len(prior), biased)
+        rows = len(prior)
+        near = sum_of_steps(walk, centred(own, rows).flatten(1), constants.HOPS).view_as(own)
+        guesses = one_hot(own[splits.nodes].argmax(2), own.size(2)).to(own.dtype)
+        misses = (guesses * (splits.truth.mean(0) - 2 * splits.truth)).sum()
+        # Labels that the prior misses so often may have been picked among its errors.
+        biased = ~splits.have_two_classes | splits.are_hard.all() & (misses >= 0)
+        return cls(own, walk @ near, smoothness(own, walk, rows), misses, rows, biased)
 
     def can_be_judged(self, graph: Tensor, splits: Splits) -> bool:
         """Whether the labels show how good the model is elsewhere. `graph` are logits without it.
@@ -70,7 +74,7 @@ class Hints(NamedTuple):
         It is surer of labels that it was fitted on, and less sure of those picked for its errors.
         Or, if it is sure of all nodes, it agrees more often with the graph on the former.
         """
-        top, predicted = (self.own - self.own[: self.rows].mean(0)).max(2)
+        top, predicted = centred(self.own, self.rows).max(2)
         chances = softmax(graph[:, 1:]).mean(1)
         chances[splits.nodes] = softmax(splits.held_out(graph))
         agreement = chances.gather(2, predicted[..., None])[..., 0]
@@ -92,47 +96,38 @@ class Hints(NamedTuple):
     def pooled(self, logits: Tensor, held_out: Tensor, shares: Tensor, splits: Splits) -> Tensor:
         """Multiplies the graph's odds by those of a prior that the labels cannot judge."""
         # A model that saw few labels leans to the classes with most of them, at every node.
-        varying = self.own - self.own[: self.rows].mean(0)
+        varying = centred(self.own, self.rows)
         evidence = (self.own - shares.log()).lerp_(varying, splits.scarcity * splits.randomness)
         evidence *= _power(evidence, logits, held_out, splits, self.is_hard())
-        near = constants.NEAR_PRIOR * self.smooth.relu().square()
+        near = constants.NEAR_PRIOR * self.smoothness.relu().square()
         pooled = (logits + evidence + near * standardised(self.near)) / (1 + near)
         # A very smooth model has read the graph, and with enough labels has learnt all it says.
         learnt = 1 - scarcity(splits.total / logits.size(2), constants.SCARCE_LABELS)
-        return pooled.lerp_(evidence + shares.log(), learnt * self.smooth.relu() ** 4)
+        return pooled.lerp_(evidence + shares.log(), learnt * self.smoothness.relu() ** 4)
 
     def corrected(self, logits: Tensor, walk: SparseMatrix, splits: Splits) -> Tensor:
         """The prior, mixed with its neighbours', plus its errors nearby and the graph's `logits`.
 
         The mix keeps the logits' mean and spread, so that a rare class stays rare.
         """
-        own = self.own[: self.rows]
-        smooth = (self.smooth - (constants.CHANCE / self.rows) ** 0.5).relu_()
+        beyond_chance = (self.smoothness - (constants.CHANCE / self.rows) ** 0.5).relu_()
         # A rough prior has no use for the edges, and a very smooth one has read them already.
-        near = constants.NEAR_PRIOR * smooth * (1 - smooth.square())
-        varying = own - own.mean(0)
-        mixed = own.mean(0) + spread(varying) * standardised(
+        near = constants.NEAR_PRIOR * beyond_chance * (1 - beyond_chance.square())
+        mean = self.own[: self.rows].mean(0)
+        varying = self.own[: self.rows] - mean
+        mixed = mean + spread(varying) * standardised(
             standardised(varying) + near * standardised(self.near[: self.rows])
         )
         # An error may stand alone, so only what remains without any one fold spreads.
         least, most = spread_errors(self.own[:, None], walk, splits).aminmax(dim=1)
-        found = (least.relu_() + most.clamp_(max=0)).mul_(constants.CORRECTION * smooth)
+        found = (least.relu_() + most.clamp_(max=0)).mul_(constants.CORRECTION * beyond_chance)
         found[: self.rows] += mixed
         # A useless prior misses labels too. The graph then counts, if it is the likelier cause.
         usual = logits[splits.predicted, 0].mean(0)
         gain = (splits.held_out(logits).log_softmax(2) - usual.log_softmax(1)) * splits.truth
-        odds = (gain.sum(2, keepdim=True) * splits.fair).sum(0) - _misses(own, splits).relu()
-        weight = odds.sigmoid() * (1 - self.smooth.abs()).square() * splits.have_two_classes
+        odds = (gain.sum(2, keepdim=True) * splits.fair).sum(0) - self.misses.relu()
+        weight = odds.sigmoid() * (1 - self.smoothness.abs()).square() * splits.have_two_classes
         return found.addcmul_(logits[:, 0] - usual, weight)
-
-
-def _misses(logits: Tensor, splits: Splits) -> Tensor:
-    """The labels that chance would get right, less twice those that a prior does.
-
-    If that is not negative, the labels may have been picked among the prior's errors.
-    """
-    guesses = one_hot(logits[splits.nodes].argmax(2), logits.size(2)).to(logits.dtype)
-    return (guesses * (splits.truth.mean(0) - 2 * splits.truth)).sum()
 
 
 def _excess(values: Tensor, predicted: Tensor, splits: Splits) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_mer.linalg.cg import Iterate
+from pyg_mer.linalg.cg import Iterate, excess
 from pyg_mer.linalg.multigrid import solve_laplacian
 from pyg_mer.propagation.problem import Problem, RescaledGraph
 from pyg_mer.sparse import inverse_power
@@ -62,7 +62,7 @@ class LaplacianSystem:
         scaled = scaled.mul_(inverse_power(size))
         values, iterations, converged = self._iterate(scaled, *stopping)
         # The iteration's own residual keeps shrinking after rounding has stopped the true one.
-        remainder = scaled.sub_(self.coupling.multiply(values, add=values)).mul_(self.unscale)
+        remainder = excess(self.coupling, values, scaled).mul_(self.unscale)
         residual = float(_column_norms(remainder.mul_(size * inverse_power(norms))).max())
         attainable = max(10 * stopping.tol, torch.finfo(rhs.dtype).eps ** 0.5)
         convergence = Convergence(iterations, residual, converged and residual <= attainable)

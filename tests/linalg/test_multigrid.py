@@ -34,7 +34,7 @@ def weights(kind):
 
 
 def scaled_system(adjacency, diagonal, device="cpu"):
-    """The sparse part, `smooth`, and the dense operator."""
+    """The sparse part, `near_null`, and the dense operator."""
     scale = inverse_power(diagonal, 0.5)
     row, col = adjacency.nonzero().T
     dense = -scale[:, None] * adjacency * scale
@@ -49,23 +49,23 @@ def test_a_long_graph_takes_far_fewer_cycles_than_plain_steps(kind, device):
     adjacency = weights(kind)
     diagonal = (1 + 1e-6) * adjacency.sum(1)
     diagonal[::400] = 0  # These nodes are held.
-    matrix, smooth, dense = scaled_system(adjacency, diagonal, device)
+    matrix, near_null, dense = scaled_system(adjacency, diagonal, device)
     rhs = torch.randn(SIZE, 3, dtype=torch.float64) * (diagonal[:, None] > 0)
     plain = conjugate_gradients(matrix, rhs.to(device), tol=1e-7, max_iter=10_000)
-    last = Level.of(matrix, smooth).solve(rhs.clone().to(device), 1e-7, plain.iterations // 8)
+    last = Level.of(matrix, near_null).solve(rhs.clone().to(device), 1e-7, plain.iterations // 8)
     assert last.converged and (dense @ last.solution.cpu() - rhs).norm() < 2e-7
 
 
 def test_a_singular_system_on_a_path_takes_fewer_steps_than_it_has_nodes():
     adjacency = weights("path")
-    matrix, smooth, dense = scaled_system(adjacency, adjacency.sum(1))
-    null = smooth[:, None] / smooth.norm()
+    matrix, near_null, dense = scaled_system(adjacency, adjacency.sum(1))
+    null = near_null[:, None] / near_null.norm()
 
     def project(values):
         return values.sub_(null * (null.T @ values))
 
     rhs = project(torch.randn(SIZE, 2, dtype=torch.float64))
-    last = solve_laplacian(matrix, smooth, rhs, tol=1e-7, max_iter=600, project=project)
+    last = solve_laplacian(matrix, near_null, rhs, tol=1e-7, max_iter=600, project=project)
     assert last.converged
     expected = torch.linalg.solve(dense + null @ null.T, rhs)
     torch.testing.assert_close(project(last.solution), expected, atol=1e-4, rtol=1e-6)
@@ -74,9 +74,9 @@ def test_a_singular_system_on_a_path_takes_fewer_steps_than_it_has_nodes():
 @pytest.mark.parametrize(("decay", "max_iter"), [(0.01, 1000), (1e-6, 70)])
 def test_an_easy_system_and_one_that_runs_out_of_steps_take_plain_ones(decay, max_iter):
     adjacency, rhs = weights("path"), torch.randn(SIZE, 2, dtype=torch.float64)
-    matrix, smooth, _ = scaled_system(adjacency, (1 + decay) * adjacency.sum(1))
+    matrix, near_null, _ = scaled_system(adjacency, (1 + decay) * adjacency.sum(1))
     plain = conjugate_gradients(matrix, rhs, tol=1e-6, max_iter=max_iter)
-    last = solve_laplacian(matrix, smooth, rhs, tol=1e-6, max_iter=max_iter)
+    last = solve_laplacian(matrix, near_null, rhs, tol=1e-6, max_iter=max_iter)
     assert last[1:] == plain[1:] and torch.equal(last.solution, plain.solution)
 
 
@@ -85,8 +85,8 @@ def test_a_short_chain_on_a_well_linked_graph_takes_plain_steps():
     adjacency[:100] = weights("path").triu()[:100]
     adjacency = adjacency + adjacency.T
     diagonal = adjacency.sum(1).index_fill(0, torch.arange(800, 820), 0)
-    matrix, smooth, _ = scaled_system(adjacency, diagonal)
+    matrix, near_null, _ = scaled_system(adjacency, diagonal)
     rhs = torch.randn(SIZE, 2, dtype=torch.float64) * (diagonal[:, None] > 0)
     plain = conjugate_gradients(matrix, rhs, tol=1e-6, max_iter=1000)
-    last = solve_laplacian(matrix, smooth, rhs, tol=1e-6, max_iter=1000)
+    last = solve_laplacian(matrix, near_null, rhs, tol=1e-6, max_iter=1000)
     assert plain.iterations > 100 and torch.equal(last.solution, plain.solution)
