@@ -55,8 +55,8 @@ def test_the_fit_finds_the_bytes_of_a_node_and_of_an_edge():
 
 
 def peak_after_a_larger_one():
-    memory.peak_bytes(lambda _: torch.ones(2**26), 100, 100)
-    return memory.peak_bytes(lambda _: torch.ones(2**24), 100, 100)
+    memory.peak_bytes(lambda _: torch.ones(2**26), 100, lambda: mesh(10))
+    return memory.peak_bytes(lambda _: torch.ones(2**24), 100, lambda: mesh(10))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
