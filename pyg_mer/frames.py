@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import cache
+from itertools import combinations
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -36,6 +37,31 @@ def is_pandas(value: object, *kinds: str) -> bool:
 def _is_pandas_class(given: type, kinds: tuple[str, ...]) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and issubclass(given, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def check_row_order(**inputs: Any) -> None:
+    """Rows are read by position, so this refuses an index that suggests another order of nodes."""
+    indexes = {
+        name: value.index
+        for name, value in inputs.items()
+        if is_pandas(value, "Series", "DataFrame")
+        and (name != "mask" or as_array(name, value).dtype == bool)  # A list of ids has any order.
+    }
+    for name, index in indexes.items():
+        is_shuffled = index.dtype.kind in "iu" and not index.is_monotonic_increasing
+        if is_shuffled and np.array_equal(index.dropna().sort_values(), np.arange(len(index))):
+            raise ValueError(
+                f"The index of '{name}' is a shuffle of the row numbers. If it holds the node ids, "
+                f"pass {name}.sort_index(). If the rows are in the order of the nodes, pass "
+                f"{name}.reset_index(drop=True)."
+            )
+    for (first, one), (second, other) in combinations(indexes.items(), 2):
+        is_alike = (len(one), one.nlevels) == (len(other), other.nlevels)
+        if is_alike and not one.equals(other) and one.is_unique and one.isin(other).all():
+            raise ValueError(
+                f"'{first}' and '{second}' have the same index in different orders. Put both in "
+                f"the order of the nodes, as with {second}.loc[{first}.index]."
+            )
 
 
 def kind_of(series: Any) -> str:
@@ -161,9 +187,9 @@ def is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
 def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     """Class ids with NaN for unlabelled, and the names that they stand for unless they are numbers.
 
-    The names are those that occur: in the order of the categories, or else sorted.
+    The names are all categories of a categorical, or else those that occur, sorted.
     """
-    classes = series.astype("category").cat.remove_unused_categories().cat
+    classes = series.astype("category").cat
     values = classes.categories.to_numpy(object)
     # Other objects, such as the intervals of `pandas.cut`, are always names.
     may_be_mark = np.array([isinstance(value, str | Real) for value in values], dtype=bool)
@@ -171,5 +197,6 @@ def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     known = values[is_class].tolist()
     are_numbers = all(isinstance(value, Real | np.bool_) for value in known)
     ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.
-    ids[:-1][is_class] = known if are_numbers else range(len(known))
-    return ids[classes.codes], None if are_numbers else known
+    has_column = is_class | (series.dtype == "category")
+    ids[:-1][is_class] = known if are_numbers else (has_column.cumsum() - 1)[is_class]
+    return ids[classes.codes], None if are_numbers else values[has_column].tolist()

@@ -13,6 +13,7 @@ from torch_geometric.utils import from_networkx, sort_edge_index
 from pyg_mer import (
     ImbalancedLabelPropagation,
     LaplacianLabelPropagation,
+    LowRankEmbedding,
     SERWConv,
     SERWTransform,
     ValuePropagation,
@@ -158,7 +159,7 @@ def advice(name, value):
 def test_the_advised_conversion_works(y, pattern, expected):
     code = re.search(pattern, advice("y", y))[1]
     names = globals() | {"y": y, "numpy": np, "num_nodes": 2}
-    np.testing.assert_equal(as_classes(eval(code, names), None).tolist(), expected)
+    np.testing.assert_equal(as_classes(eval(code, names), None, None)[0].tolist(), expected)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,7 @@ def test_the_advised_conversion_works(y, pattern, expected):
         (pandas.Series([True, None, False]), [1, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"]), [1, np.nan, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, np.nan, np.nan, 0]),
-        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [1, np.nan, 0]),
+        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [2, np.nan, 0]),
         (pandas.Series([5, 2, None, -1], dtype="category"), [5, 2, np.nan, np.nan]),
         (pandas.Series([1, "", -1, 3]), [1, np.nan, np.nan, 3]),
         (pandas.Series(["b", -1, "-1", "nan", "a"]), [1, np.nan, np.nan, np.nan, 0]),
@@ -183,24 +184,76 @@ def test_the_advised_conversion_works(y, pattern, expected):
 )
 def test_labels_may_come_from_pandas(y, expected):
     before = y.copy()
-    np.testing.assert_equal(as_classes(y, None).tolist(), expected)
+    np.testing.assert_equal(as_classes(y, None, None)[0].tolist(), expected)
     assert y.equals(before)
 
 
-@pytest.mark.parametrize("dtype", [object, "category"])
-@pytest.mark.parametrize("model", [ImbalancedLabelPropagation(), LaplacianLabelPropagation("lgc")])
-def test_names_outside_the_mask_affect_nothing(model, dtype):
+CLASSIFIERS = [ImbalancedLabelPropagation(), LaplacianLabelPropagation("lgc")]
+
+
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_names_outside_the_mask_affect_nothing(model):
     mask = torch.tensor([0, 2])
     expected = model(torch.tensor([0, -1, 1]), PATH, mask)
     for labels in ["b", "a", "c"], ["b", "z", "c"], [0, "a", 1]:
-        assert_close(model(pandas.Series(labels, dtype=dtype), PATH, mask), expected)
+        assert_close(model(pandas.Series(labels, dtype=object), PATH, mask), expected)
+
+
+@pytest.mark.parametrize("hidden", ["a", "b", "c", "z", None])
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_the_columns_are_the_categories_whichever_have_a_label(model, hidden):
+    y = pandas.Series(pandas.Categorical(["b", hidden, "c"], ["a", "c", "b", "z"]))
+    expected = model(torch.tensor([2, -1, 1]), PATH, num_classes=4)
+    assert_close(model(y, PATH, torch.tensor([0, 2])), expected)
+
+
+def nodes_table():
+    return pandas.DataFrame({"y": [0, 0, 1], "mask": [True, False, True], "x": [0.5, 1.0, 4.0]})
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("y", lambda y: CLASSIFIERS[0](y, PATH)),
+        ("y", lambda y: CLASSIFIERS[1](y, PATH)),
+        ("y", lambda y: ValuePropagation()(y, PATH)),
+        ("mask", lambda mask: CLASSIFIERS[0](torch.tensor([0, 0, 1]), PATH, mask)),
+        ("x", lambda x: CLASSIFIERS[0](torch.tensor([0, -1, 1]), PATH, x=x)),
+        ("x", lambda x: LowRankEmbedding(2).fit_transform(x, PATH)),
+    ],
+)
+def test_rows_that_their_index_puts_in_another_order_are_refused(name, call):
+    column = nodes_table()[name]
+    shuffled, renumbered = column.loc[[2, 0, 1]], column.set_axis([2, 0, 1])
+    for given in shuffled, renumbered:
+        with pytest.raises(ValueError, match=rf"{name}.sort_index.*{name}.reset_index\(drop=True"):
+            call(given)
+    assert call(shuffled.sort_index()).equal(call(column))
+    assert call(renumbered.reset_index(drop=True)).equal(call(column))
+
+
+@pytest.mark.parametrize("name", ["mask", "x"])
+@pytest.mark.parametrize("model", [CLASSIFIERS[0], ValuePropagation()])
+def test_inputs_with_the_same_ids_in_different_orders_are_refused(model, name):
+    table = nodes_table().set_axis(["oak", "ash", "elm"])
+    with pytest.raises(ValueError, match=rf"{name}.loc\[y.index\]"):
+        model(table["y"], PATH, **{name: table[name].sort_index()})
+    expected = model(table["y"].to_numpy(), PATH, **{name: table[name]})
+    assert model(table["y"], PATH, **{name: table[name]}).equal(expected)
+
+
+def test_an_index_that_says_nothing_of_the_nodes_is_not_read():
+    table, ids = nodes_table(), pandas.Series([2, 0], index=[1, 0])
+    expected = CLASSIFIERS[0](table["y"], PATH, table["mask"], x=table["x"])
+    for index in [0, 1, 0], [30, 10, 20], pandas.MultiIndex.from_arrays([[1, 0, 0], [0, 1, 0]]):
+        assert CLASSIFIERS[0](table["y"].set_axis(index), PATH, ids, x=table["x"]).equal(expected)
 
 
 def test_names_that_do_not_cover_the_columns_of_a_prior_are_refused():
     model, y, prior = ImbalancedLabelPropagation(), pandas.Series(["b", None, "c"]), torch.eye(3)
-    with pytest.raises(ValueError, match="get_indexer"):
+    with pytest.raises(ValueError, match="CategoricalDtype"):
         model(y, PATH, prior=prior)
-    found = model(pandas.Index(["a", "b", "c"]).get_indexer(y), PATH, prior=prior)
+    found = model(y.astype(pandas.CategoricalDtype(["a", "b", "c"])), PATH, prior=prior)
     assert found[[0, 2]].argmax(1).tolist() == [1, 2]
 
 

@@ -20,7 +20,7 @@ from pyg_mer.embedding.sides import (
     with_unknown_rows,
 )
 from pyg_mer.embedding.tables import Schema, read_table
-from pyg_mer.frames import Column, is_pandas
+from pyg_mer.frames import Column, check_row_order, is_pandas
 from pyg_mer.graph.sides import joined_edges
 from pyg_mer.graph.undirected import undirected_adjacency
 from pyg_mer.inputs import Adjacency, Edges
@@ -222,6 +222,7 @@ def on_adjacency(x: Any, adjacency: SparseMatrix) -> InputGraph:
 
 def _as_attributes(x: Any, fitted: Fitted) -> Any:
     """A DataFrame, a matrix of torch, or None."""
+    check_row_order(x=x)
     x = x.to_frame() if is_pandas(x, "Series") else x
     if isinstance(fitted, Schema) and not is_pandas(x, "DataFrame"):
         raise TypeError(
@@ -298,7 +299,9 @@ def _joined_tables(batch: Any) -> Any:
         )
     import pandas
 
-    return pandas.concat(batch.x)
+    for table in batch.x:
+        check_row_order(x=table)
+    return pandas.concat(batch.x, ignore_index=True)
 
 
 def _no_attributes(edges: Edges) -> Tensor:

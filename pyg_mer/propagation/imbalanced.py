@@ -7,6 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
+from pyg_mer.frames import check_row_order
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
@@ -248,8 +249,12 @@ class ImbalancedLabelPropagation(Propagation):
     ) -> ImbalancedResult:  # fmt: skip
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
+        check_row_order(y=y, mask=mask, x=x, prior=prior)
         prior = as_dense("prior", prior)
-        y = as_dense("y", y) if self.multilabel else as_classes(y, mask, prior)
+        if self.multilabel:
+            y = as_dense("y", y)
+        else:
+            y, num_classes = as_classes(y, mask, num_classes, prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

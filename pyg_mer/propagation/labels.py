@@ -73,11 +73,16 @@ class Labels(NamedTuple):
         return zeros.index_copy_(1, self.classes, values[:, 0])
 
 
-def as_classes(y: Any, mask: Any, prior: Tensor | None = None) -> Tensor:
-    """`as_dense` for classes, which pandas may hold as names. Only the rows in `mask` count."""
+def as_classes(
+    y: Any, mask: Any, num_classes: int | None, prior: Tensor | None = None
+) -> tuple[Tensor, int | None]:
+    """`as_dense` for classes, and `num_classes`, which names in pandas set if it is `None`.
+
+    Only the rows in `mask` count.
+    """
     column = y.iloc[:, 0] if is_pandas(y, "DataFrame") and y.shape[1] == 1 else y
     if not is_pandas(column, "Series") or kind_of(column) != "category":
-        return as_dense("y", y)
+        return as_dense("y", y), num_classes
     out = torch.full((len(column),), torch.nan, dtype=torch.float64, device="cpu")
     nodes = masked_nodes(as_dense("mask", mask), len(column), out.device)
     ids, names = read_classes(column.iloc[nodes.numpy()])
@@ -85,9 +90,11 @@ def as_classes(y: Any, mask: Any, prior: Tensor | None = None) -> Tensor:
         raise ValueError(
             f"'prior' has {prior.size(1)} columns, but the labels name only {len(names)} classes, "
             "so their columns are unknown. List the names of all columns in their order, and pass "
-            "pandas.Index(names).get_indexer(y) as 'y'."
+            "y.astype(pandas.CategoricalDtype(names)) as 'y'."
         )
-    return out.index_copy_(0, nodes, torch.from_numpy(ids))
+    if names and num_classes is None and prior is None:
+        num_classes = len(names)
+    return out.index_copy_(0, nodes, torch.from_numpy(ids)), num_classes
 
 
 def count_rows(y: Tensor) -> int:

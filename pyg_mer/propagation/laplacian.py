@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
+from pyg_mer.frames import check_row_order
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, plain_arithmetic
 from pyg_mer.propagation.labels import as_classes
@@ -143,7 +144,8 @@ class LaplacianLabelPropagation(Propagation):
         num_classes: int | None = None,
     ) -> PropagationResult:
         """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
-        y = as_classes(y, mask)
+        check_row_order(y=y, mask=mask)
+        y, num_classes = as_classes(y, mask, num_classes)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
             scores, convergence = in_enough_precision(self._scores, problem, self._stopping)

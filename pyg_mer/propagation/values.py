@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_mer.checks import check_choice
+from pyg_mer.frames import check_row_order
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.kernels import precision
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
@@ -83,6 +84,7 @@ class ValuePropagation(Propagation):
         self, y: Array, edge_index: Adjacency | Array, mask: Array | None,
         edge_weight: Array | None, x: object, cross_fit: bool,
     ) -> ValueResult:  # fmt: skip
+        check_row_order(y=y, mask=mask, x=x)
         y = as_dense("y", y)
         with plain_arithmetic(y):
             if y.numel() != count_rows(y):
