@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import distributed
+from torch.utils.data import DistributedSampler
 from torch_geometric.data import Data, Dataset
 from tqdm.auto import tqdm
 
@@ -73,6 +74,12 @@ def _check_stream(source: Any, num_nodes: int | None) -> None:
     if getattr(source, "drop_last", False):
         raise ValueError(
             "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
+        )
+    sampler: Any = getattr(source, "sampler", None)
+    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(source.dataset):
+        raise ValueError(
+            "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
+            "Leave it out, and give each rank dataset[rank::world_size]."
         )
     if num_nodes is not None:
         raise ValueError("'num_nodes' is for a single graph. Leave it out with several.")

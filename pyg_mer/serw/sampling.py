@@ -18,8 +18,8 @@ class SamplingCorrection(BaseTransform):
     Pass it as the `transform` of a `NeighborLoader` or `LinkNeighborLoader` that has no
     `weight_attr`, `time_attr` or `subgraph_type`. Each weight is divided by its edge's chance of
     being drawn, and a node always gets its own loop at the true weight. The expected aggregation is
-    then the full graph's. With torch_sparse that needs a fan-out above 1 or `replace=True`, since
-    a single draw never takes a node's last edge.
+    then the full graph's. With torch_sparse a fan-out of 1 is refused unless `replace=True`,
+    since a single draw never takes a node's last edge.
 
     It also takes the induced subgraphs of `RandomNodeLoader` and `ClusterLoader`, if the full
     graph has `data.n_id = torch.arange(data.num_nodes)`. There it restores the size of each
@@ -126,6 +126,11 @@ class SamplingCorrection(BaseTransform):
             raise ValueError(
                 "The loader keeps edges in another order than SamplingCorrection expects. Give "
                 "both the same 'is_sorted' and 'replace', and the loader no 'subgraph_type'."
+            )
+        if ((drawn == 1) & (degree > 1)).any():
+            raise ValueError(
+                "With a fan-out of 1, torch_sparse never draws a node's last edge. Give both the "
+                "loader and SamplingCorrection replace=True, or draw at least 2 neighbours."
             )
         late = following < drawn
         return ((drawn - late.double()) / (degree - 1)).where(drawn < degree, 1)

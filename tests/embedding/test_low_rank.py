@@ -330,6 +330,18 @@ def test_a_loader_that_drops_graphs_is_refused():
         LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, 2, drop_last=True))
 
 
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last):
+    def fit(graphs):
+        sampler = torch.utils.data.DistributedSampler(graphs, 2, 0, drop_last=drop_last)
+        return LowRankEmbedding(8).fit(DataLoader(graphs, sampler=sampler))
+
+    graph = planted_graph(20)
+    with pytest.raises(ValueError, match=r"dataset\[rank::world_size\]"):
+        fit([graph] * 3)
+    assert fit([graph] * 4)(graph).shape == (20, 8)
+
+
 @pytest.mark.parametrize("width", [0, 5, 60])
 @pytest.mark.parametrize("readout", READOUTS)
 def test_fit_transform_equals_a_fit_and_a_call(width, readout):

@@ -86,6 +86,12 @@ def test_torch_sparse_still_never_draws_the_last_edge_alone():
 
 
 @pytest.mark.skipif(WITH_PYG_LIB or not WITH_TORCH_SPARSE, reason="about torch_sparse's sampler")
+def test_a_single_draw_that_cannot_be_corrected_is_refused(data):
+    with pytest.raises(ValueError, match="replace=True"):
+        list(NeighborLoader(data, [3, 1], batch_size=4, transform=SamplingCorrection(data)))
+
+
+@pytest.mark.skipif(WITH_PYG_LIB or not WITH_TORCH_SPARSE, reason="about torch_sparse's sampler")
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_a_loader_with_another_order_is_refused(data, is_sorted):
     data = data.sort(sort_by_row=False)
