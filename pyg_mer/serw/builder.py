@@ -135,7 +135,8 @@ def _given(
             stale.check_loops(index, pattern.by_row.ptr)
             stale.check_marks(index, first, nodes.shape[0], walks.flow)
         elif walks.add_self_loops:
-            stale.check_sides(inputs.unpack(edge_index, None)[0], first, walks.flow)
+            index = inputs.unpack(edge_index, None)[0]
+            stale.check_sides(index, pattern.by_row.ptr, first, walks.flow)
         return matrix
 
     key = "given", dtype, heads, walks.add_self_loops, nodes.bipartite

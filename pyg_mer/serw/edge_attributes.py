@@ -14,7 +14,7 @@ from pyg_mer.kernels.structure import is_sorted, pair_keys
 from pyg_mer.serw.walks import mean_weights
 
 FillValue = float | Mapping[str, Any] | None
-NODE_NAMES = re.compile(r"x|y|z|pos|normal|feat|tf|batch|n_id|.*node.*|.*_mask")
+NODE_NAMES = re.compile(r"x|y|z|pos|normal|feat|tf|batch|n_id|node_.*|.*_mask")
 
 
 def edge_attributes(store: EdgeStorage) -> list[str]:

@@ -86,7 +86,7 @@ def serw_norm(
         looped = with_loops(edge_index, nodes.shape, Loops.APPEND)[0]
         edge_index = torch.cat([edge_index, looped[edges:].expand(2, -1)], dim=1)
     edge_serw = weights.pattern.unsort(weights.values)
-    mark_edges_(edge_index, edge_serw, flow)
+    mark_edges_(edge_index, edge_serw, flow, nodes.bipartite)
     return edge_index, edge_serw
 
 

@@ -4,6 +4,7 @@ PyG's functions move edges without `edge_serw`, and the values alone cannot show
 of one weighted graph may be another's in any order. So the last four bits of each first-head weight
 hold a mark of its edge: that it is a loop, or else a checksum of the difference of its node ids.
 That changes a float32 weight by under two millionths of itself, and survives batching and saving.
+Removed edges show by missing loops, and between two node types by the parity of the degrees.
 """
 
 import torch
@@ -17,6 +18,8 @@ from pyg_mer.nn.edges import Loops, with_loops
 
 # A mark is within REACH of LOOP, and an edge and its reverse lie on opposite sides of it.
 _LOOP, _REACH, _BITS = 8, 3, 15
+# Between two node types, this bit is flipped if the receiver has an odd number of edges.
+_ODD = 8
 # With fewer edges between different nodes, a caller's own weights could look marked by chance.
 _FEWEST_EDGES = 6
 _AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
@@ -32,10 +35,14 @@ def _marks(sender: Tensor, receiver: Tensor) -> Tensor:
     return step.fmod(_REACH).add_(step.sign()).add_(_LOOP)
 
 
-def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
+def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str, bipartite: bool = False) -> None:
     """Writes each edge's mark into its weight. Zeros and weights that need a gradient get none."""
     if edge_serw.dtype in _AS_INTEGERS and not edge_serw.requires_grad:
-        _write_marks(edge_serw.view(_AS_INTEGERS[edge_serw.dtype]), *_ends(edge_index, flow))
+        bits = edge_serw.view(_AS_INTEGERS[edge_serw.dtype])
+        sender, receiver = _ends(edge_index, flow)
+        _write_marks(bits, sender, receiver)
+        if bipartite:
+            bits[:, 0] ^= _ODD * (receiver.bincount()[receiver] % 2) * (bits[:, 0] != 0)
 
 
 @Primitive
@@ -119,8 +126,8 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
         _refuse("holds this graph's weights on the wrong edges")
 
 
-def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
-    """Refuses weights between two node types that were marked for the opposite direction.
+def check_sides(edge_index: Tensor, row_ptr: Tensor, edge_serw: Tensor, flow: str) -> None:
+    """Refuses weights between two node types that are for the reverse relation or for more edges.
 
     A batch shifts the two types' ids by different amounts, except in its first graph. So only the
     leading edges are read, and no other misfit proves anything.
@@ -128,10 +135,14 @@ def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
     leading = slice(4 * _FEWEST_EDGES)
     if (bits := _first_bits(edge_serw[leading])) is None:
         return
-    turned, is_marked = _marks(*_ends(edge_index[:, leading], flow)[::-1]), bits != 0
-    fits = ((bits & _BITS) == turned) | ~is_marked
-    if fits.all() and (is_marked & (turned != _LOOP)).sum() >= _FEWEST_EDGES:
+    bits, (sender, receiver) = bits[bits != 0], _ends(edge_index[:, leading][:, bits != 0], flow)
+    if (sender != receiver).sum() < _FEWEST_EDGES:
+        return
+    if not ((bits ^ _marks(receiver, sender)) % _ODD).any():
         _refuse("holds the weights of the reverse relation, or is for the other 'flow'")
+    flipped, is_odd = (bits ^ _marks(sender, receiver)) & _BITS, row_ptr.diff()[receiver] % 2
+    if not (flipped % _ODD).any() and (flipped != _ODD * is_odd).any():
+        _refuse("has seen edges that were removed afterwards")
 
 
 def _first_bits(edge_serw: Tensor) -> Tensor | None:
@@ -173,7 +184,7 @@ def _check_directions(edge_index: Tensor, edge_serw: Tensor, is_reversed: Tensor
 
 def _refuse(fault: str) -> None:
     raise ValueError(
-        f"'edge_serw' {fault}. Apply SERWTransform after GCNNorm, AddRemainingSelfLoops, "
-        "ToUndirected, sort_edge_index and coalesce, and give it the layer's 'flow'. If the "
-        "weights are meant as they are, give the layer add_self_loops=False."
+        f"'edge_serw' {fault}. Apply SERWTransform after a link split, GCNNorm, "
+        "AddRemainingSelfLoops, ToUndirected, sort_edge_index and utils.coalesce, and give it the "
+        "layer's 'flow'. If the weights are meant as they are, give the layer add_self_loops=False."
     )

@@ -437,3 +437,24 @@ def test_a_reverse_relation_added_after_the_transform_is_refused(copies):
     assert_close(reverse(Batch.from_data_list([right] * copies))[:31], reverse(right))
     with pytest.raises(ValueError, match="reverse relation"):
         reverse(Batch.from_data_list([T.ToUndirected()(transform(data))] * copies))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_a_link_split_between_two_node_types_after_the_transform_is_refused(flow, dtype):
+    data, key = HeteroData(), ("user", "buys", "item")
+    data["user"].x, data["item"].x = torch.randn(40, 4), torch.randn(30, 4)
+    data[key].edge_index = (torch.rand(40, 30) < 0.2).nonzero().T
+    split = T.RandomLinkSplit(edge_types=key)
+    transform = SERWTransform(2, flow=flow, dtype=dtype, fill_value={"edge_label": None})
+    conv = SERWConv((4, 4), 3, heads=2, flow=flow)
+
+    def layer(data):
+        x = data["user"].x, data["item"].x
+        return conv(x, data[key].edge_index, edge_serw=data[key].get("edge_serw"))
+
+    with pytest.raises(ValueError, match=r"removed afterwards.*after a link split"):
+        layer(split(transform(data))[0])
+    part = split(data)[0]
+    assert_close(layer(transform(part)), layer(part))
+    assert_close(layer(transform(data).sort(sort_by_row=False)), layer(data))
