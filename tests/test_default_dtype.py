@@ -21,11 +21,12 @@ from pyg_mer import (
 MODEL, TAGS = ImbalancedLabelPropagation(), ImbalancedLabelPropagation(multilabel=True)
 # Each cluster of ten has one label, so that cross-validation leaves nodes untested.
 Y, NODES = torch.arange(200) // 10 % 2, torch.arange(0, 200, 10)
+WRONG = torch.tensor([[0.2, 0.8], [0.8, 0.2]])[Y]
 CALLS = {
     "classes": lambda x, index: MODEL.solve(Y, index, NODES).out_of_fold,
     "x": lambda x, index: MODEL(Y, index, NODES, x=x),
     "prior": lambda x, index: MODEL(Y, index, NODES, prior=x[:, :2].softmax(1)),
-    "corrections": lambda x, index: MODEL(Y, index, NODES[::2], prior=x[:, :2].softmax(1)),
+    "corrections": lambda x, index: MODEL(Y, index, NODES, prior=WRONG.to(x.dtype)),
     "positives": lambda x, index: MODEL.solve(0 * Y, index, NODES, x=x).ranking,
     "soft labels": lambda x, index: MODEL(x[:, :3].softmax(1), index, NODES),
     "tags": lambda x, index: TAGS(x[:, :3] > 0, index, NODES),
@@ -54,4 +55,5 @@ def float64_by_default():
 def test_the_result_is_finite_and_differs_between_nodes(name, dtype):
     index = torch.randint(10, (2, 600)) + NODES.repeat(30)
     found = CALLS[name](torch.randn(200, 8, dtype=dtype), index)
-    assert found.isfinite().all() and found.std(0).max() > 0
+    unlabelled = found[torch.arange(len(found)) % 10 > 0]
+    assert found.isfinite().all() and unlabelled.std(0).max() > 0

@@ -117,6 +117,7 @@ def solve_laplacian(
 
     `matrix` has no positive entry. `near_null` is the vector that the operator shrinks the most.
     For a Laplacian that was scaled to a unit diagonal, that is the root of its former diagonal.
+    If multigrid fails, plain steps start afresh with all of `max_iter`.
     """
     plain = partial(conjugate_gradients, matrix, rhs, tol=tol, max_iter=max_iter, project=project)
     first = plain(gives_up=partial(_is_too_slow, matrix, tol))

@@ -2,22 +2,24 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_mer.propagation import constants
 from pyg_mer.propagation.splits import Splits, correlation, scarcity
 from pyg_mer.sparse import SparseMatrix, inverse_power
 
 
-def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
+def untested_nodes(nearness: Tensor, linked: Tensor, splits: Splits) -> Tensor:
     """`[nodes, splits, 1, 1]`: 1 at nodes that lie nearer to a label than held-out labels do.
 
     It is about 0 for a random sample, and 1 in the labelled clusters if none has two labels.
-    `nearness` is each node's to the labels of each split. Only `reached` nodes are compared.
+    `nearness` is each node's to the labels of each split. Only `linked` nodes are compared,
+    which have an edge and a label in their component.
     """
     nearness = nearness * inverse_power(nearness.mean(0))
-    # The margin keeps the solver's error from breaking ties.
-    levels = splits.held_out(nearness).sort().values * (1 + 1e-4)
-    usual = nearness[splits.others[reached[splits.others]], 1:].flatten().sort().values
+    # The margin keeps rounding from breaking the ties of a regular graph.
+    levels = splits.held_out(nearness)[linked[splits.nodes]].sort().values * (1 + 1e-4)
+    usual = nearness[splits.others[linked[splits.others]], 1:].flatten().sort().values
     # These are the held-out labels above each level, and as many as a random sample would have.
     found = torch.arange(len(levels), dtype=levels.dtype, device=levels.device).flip(0)
     above = len(usual) - torch.searchsorted(usual, levels, right=True)
@@ -31,8 +33,8 @@ def untested_nodes(nearness: Tensor, reached: Tensor, splits: Splits) -> Tensor:
 
 
 def centred(scores: Tensor, rows: int) -> Tensor:
-    """Less the mean of the first `rows` nodes. Any others are the other side of the graph."""
-    return scores - scores[:rows].mean(0)
+    """The first `rows` nodes' scores less their mean, and 0 on any other side of the graph."""
+    return pad(scores[:rows] - scores[:rows].mean(0), (0, 0, 0, 0, 0, len(scores) - rows))
 
 
 def smoothness(scores: Tensor, walk: SparseMatrix, rows: int) -> Tensor:

@@ -47,7 +47,8 @@ def diffusion(
     density = contrast(lift.relu_().add_(constants.FAINT_DENSITY).log_())
     towards, density = (splits.scaled(s.view(-1, *splits.counts.shape)) for s in (towards, density))
     found = {"nearby labels": towards, "label density": density}
-    untested = untested_nodes(arrived, problem.reached(), splits)
+    linked = problem.reached() & (graph.adjacency.row_sums() > 0)
+    untested = untested_nodes(arrived, linked, splits)
     return found, untested, float(potential.decay.min()), potential.convergence
 
 

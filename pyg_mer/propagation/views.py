@@ -44,8 +44,11 @@ def _feature_views(
     embedding = unit(embedding.to(walk.dtype))
     if rows < size:
         embedding = pad(embedding, (0, 0, 0, size - rows))
-        for _ in range(constants.HOPS):
-            embedding = unit(walk.multiply(embedding, add=embedding))
+        embedding = unit(walk.multiply(embedding, add=embedding))
+        # Each further hop doubles what neighbours share, and a node without any must keep up.
+        kept = 1 + (walk.row_sums()[:, None] == 0)
+        for _ in range(1, constants.HOPS):
+            embedding = unit(walk.multiply(embedding, add=embedding * kept))
     if features is None:
         return {"smoothed features": embedding}
     views: Views = {"smoothed features": embedding}

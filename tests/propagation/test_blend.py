@@ -9,6 +9,7 @@ from torch_geometric.utils import grid, to_undirected
 from pyg_mer import ImbalancedLabelPropagation
 from pyg_mer.propagation import blend, constants, experts
 from pyg_mer.propagation.problem import read_problem
+from pyg_mer.propagation.solver import Stopping
 from pyg_mer.propagation.splits import Splits, node_keys
 from pyg_mer.propagation.weights import Expected, fit_weights
 from tests.propagation.oracles import assert_close, communities, indicator, path
@@ -365,6 +366,16 @@ def test_evenly_placed_labels_of_alternating_classes_are_followed():
     index, place = grid(60, 60)
     y, nodes = (place.long() // 10).sum(1) % 2, (place % 10 == 5).all(1).nonzero()[:, 0]
     assert accuracy(MODEL(y, index, nodes), y, nodes) > 0.88
+
+
+def test_labels_at_isolated_nodes_do_not_make_a_random_sample_look_evenly_placed():
+    y, shares = torch.arange(3000) % 2, []
+    for _ in range(5):
+        problem = read_problem(y, random_edges(1200), torch.randperm(3000)[:100], None, None)
+        splits = Splits(problem.labels, node_keys(problem), 4)
+        untested = experts.diffusion(problem, splits, None, "auto", Stopping(1e-6, 1000))[1]
+        shares.append(untested[:1200, 0].mean())
+    assert sum(shares) / len(shares) < 0.1
 
 
 def test_isolated_nodes_do_not_hide_that_labels_are_evenly_placed():

@@ -28,6 +28,24 @@ def test_a_prior_is_corrected_through_the_other_side(labels):
     assert (found.argmax(1) == y).double().mean() > 0.95
 
 
+def test_the_other_side_does_not_inflate_a_prior_s_rare_class():
+    y, shopper = (torch.arange(900) % 10 == 0).long(), torch.arange(900).repeat(4)
+    shop = torch.where(y[shopper] == 1, 81 + torch.randint(9, (3600,)), torch.randint(81, (3600,)))
+    logits = 1.5 * (1.5 * torch.eye(2)[y] + torch.randn(900, 2)) + torch.tensor([9.0, 1]).log()
+    graph = EdgeIndex(torch.stack([shopper, shop]), sparse_size=(900, 90))
+    found = MODEL(y, graph, (y == 0).nonzero()[:30, 0], prior=logits.softmax(1))
+    assert float(found[:, 1].mean()) == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_shopper_without_edges_is_classified_by_its_features():
+    y, scores = torch.arange(900) % 3, []
+    for _ in range(5):
+        graph, x = EdgeIndex(shoppers()[1], sparse_size=(900, 90)), torch.randn(900, 16)
+        found = MODEL(y, graph, torch.randperm(900)[:30], x=x + 2 * torch.eye(3, 16)[y])
+        scores.append((found.argmax(1) == y)[600:].double().mean())
+    assert sum(scores) / len(scores) > 0.75
+
+
 def test_weak_features_are_pooled_through_the_other_side():
     gains = []
     for _ in range(6):
