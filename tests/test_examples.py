@@ -55,7 +55,8 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 def score(printed, label="Test "):
-    return float(re.search(rf"^{label}.*?([\d.]+)%", printed.out, re.MULTILINE)[1])
+    """The lowest, if several lines have the label."""
+    return min(map(float, re.findall(rf"^{label}.*?([\d.]+)%", printed.out, re.MULTILINE)))
 
 
 def test_every_example_has_a_test():
