@@ -1,5 +1,6 @@
 """Networks as people write them in PyG, with no code of this package."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -46,7 +47,7 @@ class NodeClassifier(torch.nn.Module):
 
 
 class GraphClassifier(torch.nn.Module):
-    def __init__(self, kind: type, features: int, classes: int) -> None:
+    def __init__(self, kind: Callable[..., torch.nn.Module], features: int, classes: int) -> None:
         super().__init__()
         self.body = kind(features, 64, num_layers=4, dropout=0.2, norm="batch_norm")
         self.head = Linear(64, classes)

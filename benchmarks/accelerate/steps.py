@@ -4,6 +4,7 @@ import argparse
 import itertools
 import statistics
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +31,7 @@ RECIPES = [
     Recipe("minesweeper", "GAT", 6, 64, 0.2, "batch", skips=True),
 ]
 ON_MOLECULES = {"GCN": pyg.GCN, "GIN": pyg.GIN, "GraphSAGE": pyg.GraphSAGE, "GAT": pyg.GAT}
+MOLECULE_CASES = list(itertools.product(ON_MOLECULES, (8, 32, 128)))
 COMPILED = "compiled"
 CAPTION = """\
 A step is forward, backward and Adam's update, and every model has dropout. Ours is
@@ -42,7 +44,8 @@ MOLECULES_CAPTION = """\
 ## Mini-batches of molecules
 
 PyG's stock models with four layers of 64, batch norm and dropout, on Mutagenicity. Every step
-meets a new batch, which is collated beforehand. The allocator keeps large blocks.
+meets a new batch, which is collated beforehand. So in PyG's best case, making a sparse matrix and
+GCN's weights is timed too, once for all layers.
 """
 
 
@@ -93,28 +96,31 @@ def _same(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def on_molecules(name: str, batch_size: int, options: argparse.Namespace) -> Figures:
+def on_molecules(
+    name: str, batch_size: int, options: argparse.Namespace, at_its_best: bool
+) -> Figures:
     data_set = harness.load("Mutagenicity", options.root)
     batches = [
         batch.to(options.device) for batch in DataLoader(data_set, batch_size, drop_last=True)
     ]
 
-    def step(change: Callable) -> Step:
-        model, stream = (
-            GraphClassifier(ON_MOLECULES[name], data_set.num_features, 2),
-            itertools.cycle(batches),
-        )
+    def step(change: Callable, form: str = AS_WRITTEN) -> Step:
+        kind, normalised = ON_MOLECULES[name], name == "GCN" and form != AS_WRITTEN
+        kind = partial(kind, normalize=False) if normalised else kind
+        model, stream = GraphClassifier(kind, data_set.num_features, 2), itertools.cycle(batches)
 
         def loss(model: torch.nn.Module) -> Tensor:
             batch = next(stream)
-            edge_index = batch.edge_index.detach()  # As from a loader, it ends with its step.
-            return F.cross_entropy(model(batch.x, edge_index, batch.batch), batch.y)
+            graph = batch.edge_index.detach()  # As from a loader, it ends with its step.
+            if form != AS_WRITTEN:
+                graph = timing.MATRICES[form](graph, len(batch.x), normalised)
+            return F.cross_entropy(model(batch.x, graph, batch.batch), batch.y)
 
         return training(change(model.to(options.device)), loss)
 
-    return timing.milliseconds(
-        {OURS: step(accelerate), AS_WRITTEN: step(_same)}, options.device, 0.3
-    )
+    forms = [AS_WRITTEN, *timing.MATRICES] if at_its_best else [AS_WRITTEN]
+    steps = {OURS: step(accelerate)} | {form: step(_same, form) for form in forms}
+    return timing.milliseconds(steps, options.device, 0.3)
 
 
 def all_on_nodes(options: argparse.Namespace, at_its_best: bool) -> list[Figures]:
@@ -125,14 +131,12 @@ def all_on_nodes(options: argparse.Namespace, at_its_best: bool) -> list[Figures
     return [results.get([each, *key], on_nodes, each, options, at_its_best) for each in RECIPES]
 
 
-def molecule_rows(options: argparse.Namespace) -> list[list[object]]:
-    results, rows = harness.Results("accelerate-steps", options), []
-    for name, size in itertools.product(ON_MOLECULES, (8, 32, 128)):
-        ms = results.get([name, size, torch.get_num_threads()], on_molecules, name, size, options)
-        rows.append(
-            [name, size, harness.figure(ms[OURS]), harness.with_ratio(ms[AS_WRITTEN], ms[OURS])]
-        )
-    return rows
+def all_on_molecules(options: argparse.Namespace, at_its_best: bool) -> list[Figures]:
+    results, threads = harness.Results("accelerate-steps", options), torch.get_num_threads()
+    return [
+        results.get([*each, at_its_best, threads], on_molecules, *each, options, at_its_best)
+        for each in MOLECULE_CASES
+    ]
 
 
 def main() -> None:
@@ -161,8 +165,12 @@ def main() -> None:
         [*rows, ["Median", "", written, "", *others]],
     )
     print(MOLECULES_CAPTION)
-    header = ["Model (ms)", "Batch", "Ours", "PyG"]
-    harness.print_table(header, timing.apart(True, molecule_rows, options))
+    usual, best = (timing.apart(keep, all_on_molecules, options, keep) for keep in (False, True))
+    cases = zip(MOLECULE_CASES, usual, best, strict=True)
+    harness.print_table(
+        ["Model (ms)", "Batch", *timing.COLUMNS],
+        [[*case, *timing.beside_pyg(plain, kept)] for case, plain, kept in cases],
+    )
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ from benchmarks.scaling import methods
 
 # Nodes and edges, in multiples of --nodes.
 SIZES = [(1, 5), (1, 40), (2, 20), (4, 10), (4, 80)]
-# PyG's messages would not fit in memory at the same sizes.
-SHRINK_FOR_PYG = 4
+# At full size PyG's messages would not fit in memory, and the classifier's search takes long.
+SHRINK = 4
 # Label propagation changes to multigrid on a mesh of this many times --nodes.
 MESH = 20
 LARGE = 50_000_000, 1_000_000_000
@@ -33,10 +33,11 @@ RETURN_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 CAPTION = """\
 The peak resident memory of each method, as a constant plus a cost for each node and each edge. They
 are fitted by least squares to {count} random graphs of {sizes},
-and for PyG a quarter of that. The peak includes the input, of 264 bytes a node and 16 an edge, and
-not the libraries, of about 0.5 GiB. An undirected edge counts twice, as in `edge_index`. The column
-for a billion edges extends the fit far beyond what was measured. The last one divides the peak on a
-square mesh of {mesh:,} nodes by what the fit predicts for it.
+and for PyG and the classifier a quarter of that. The classifier's edges are twice `n_neighbors` for
+each point. The peak includes the input, of 264 bytes a node and 16 an edge, and not the libraries,
+of about 0.5 GiB. An undirected edge counts twice, as in `edge_index`. The column for a billion
+edges extends the fit far beyond what was measured. The last one divides the peak on a square mesh
+of {mesh:,} nodes by what the fit predicts for it.
 
 {work}
 """
@@ -77,9 +78,10 @@ def fit(sizes: list[tuple[int, int]], measured: list[int]) -> tuple[np.ndarray, 
 
 def rows(options: argparse.Namespace) -> list[list[str]]:
     results, table = harness.Results("memory", options), []
-    runs = {name: (name, AS_WRITTEN, options.nodes) for name in methods.OURS}
+    runs = {name: (name, AS_WRITTEN, options.nodes) for name in methods.OURS | methods.UNTIMED}
+    runs[methods.CLASSIFIER] = methods.CLASSIFIER, AS_WRITTEN, options.nodes // SHRINK
     for name, forms in methods.THEIRS.items():
-        unit = options.nodes // SHRINK_FOR_PYG
+        unit = options.nodes // SHRINK
         runs |= {f"{name} on {form}": (name, form, unit) for form in forms}
     side = math.isqrt(MESH * options.nodes)
     for label, (name, form, unit) in runs.items():
@@ -87,7 +89,7 @@ def rows(options: argparse.Namespace) -> list[list[str]]:
             sizes = [(unit * nodes, unit * edges) for nodes, edges in SIZES]
             costs, error = fit(sizes, results.get([name, form, sizes], peaks, name, form, sizes))
             on_mesh = ""
-            if name in methods.OURS:
+            if unit == options.nodes:
                 predicted = costs @ (1, side**2, 4 * side * (side - 1))
                 on_mesh = f"{results.get([name, side], mesh_peak, name, side) / predicted:.1f}"
             table.append([

@@ -14,7 +14,9 @@ from benchmarks.accelerate.timing import AS_WRITTEN, MATRICES
 from pyg_mer import (
     MERGCN,
     EmbeddingPropagation,
+    ImbalancedLabelClassifier,
     ImbalancedLabelPropagation,
+    LaplacianLabelPropagation,
     LowRankEmbedding,
     ValuePropagation,
     accelerate,
@@ -66,6 +68,13 @@ def embedding_propagation(data: Data) -> Tensor:
     return model.fit_transform(data.x, data.edge_index, epochs=EPOCHS, progress=False)
 
 
+def classifier(data: Data) -> object:
+    """It builds a graph of its own, with at most as many edges as the given one."""
+    neighbours = data.pop("edge_index").size(1) // (2 * len(data.x))
+    y = torch.full_like(data.y, -1).index_copy_(0, data.known, data.y[data.known])
+    return ImbalancedLabelClassifier(n_neighbors=neighbours).fit(data.x.numpy(), y.numpy())
+
+
 gat = partial(GAT, heads=8)
 OURS: dict[str, Method] = {
     "`GCN` after `accelerate`": accelerated(GCN),
@@ -77,6 +86,17 @@ OURS: dict[str, Method] = {
     "`ValuePropagation`": value_propagation,
     "`LowRankEmbedding`": lambda data: LowRankEmbedding().fit_transform(data, progress=False),
     "`EmbeddingPropagation`": embedding_propagation,
+}
+CLASSIFIER = "`ImbalancedLabelClassifier`"
+# Other pages time these.
+UNTIMED: dict[str, Method] = {
+    '`LaplacianLabelPropagation("lgc")`': lambda data: LaplacianLabelPropagation("lgc")(
+        data.y, data.edge_index, data.known
+    ),
+    "`LowRankEmbedding(128)` without `x`": lambda data: LowRankEmbedding(128).fit_transform(
+        None, data.edge_index, num_nodes=data.num_nodes, progress=False
+    ),
+    CLASSIFIER: classifier,
 }
 # Each of PyG's networks on each form of the graph.
 THEIRS: dict[str, dict[str, Method]] = {
@@ -90,4 +110,4 @@ THEIRS: dict[str, dict[str, Method]] = {
 
 
 def find(name: str, form: str = AS_WRITTEN) -> Method:
-    return OURS[name] if name in OURS else THEIRS[name][form]
+    return THEIRS[name][form] if name in THEIRS else (OURS | UNTIMED)[name]
