@@ -135,8 +135,7 @@ def _given(
             stale.check_loops(index, pattern.by_row.ptr)
             stale.check_marks(index, first, nodes.shape[0], walks.flow)
         elif walks.add_self_loops:
-            index = inputs.unpack(edge_index, None)[0]
-            stale.check_sides(index, pattern.by_row.ptr, first, walks.flow)
+            stale.check_sides(inputs.unpack(edge_index, None)[0], first, walks.flow)
         return matrix
 
     key = "given", dtype, heads, walks.add_self_loops, nodes.bipartite

@@ -18,7 +18,7 @@ from pyg_mer.nn.edges import Loops, with_loops
 
 # A mark is within REACH of LOOP, and an edge and its reverse lie on opposite sides of it.
 _LOOP, _REACH, _BITS = 8, 3, 15
-# Between two node types, this bit is flipped if the receiver has an odd number of edges.
+# Between two node types, this bit is flipped if the receiver has an odd number of senders.
 _ODD = 8
 # With fewer edges between different nodes, a caller's own weights could look marked by chance.
 _FEWEST_EDGES = 6
@@ -35,6 +35,12 @@ def _marks(sender: Tensor, receiver: Tensor) -> Tensor:
     return step.fmod(_REACH).add_(step.sign()).add_(_LOOP)
 
 
+def _parity_bits(sender: Tensor, receiver: Tensor) -> Tensor:
+    """Repeated edges count once, as a sparse matrix may merge them later."""
+    receivers = pair_keys(receiver, sender).unique() >> 31
+    return _ODD * (receivers.bincount()[receiver] % 2)
+
+
 def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str, bipartite: bool = False) -> None:
     """Writes each edge's mark into its weight. Zeros and weights that need a gradient get none."""
     if edge_serw.dtype in _AS_INTEGERS and not edge_serw.requires_grad:
@@ -42,7 +48,7 @@ def mark_edges_(edge_index: Tensor, edge_serw: Tensor, flow: str, bipartite: boo
         sender, receiver = _ends(edge_index, flow)
         _write_marks(bits, sender, receiver)
         if bipartite:
-            bits[:, 0] ^= _ODD * (receiver.bincount()[receiver] % 2) * (bits[:, 0] != 0)
+            bits[:, 0] ^= _parity_bits(sender, receiver) * (bits[:, 0] != 0)
 
 
 @Primitive
@@ -126,7 +132,7 @@ def check_marks(edge_index: Tensor, edge_serw: Tensor, nodes: int, flow: str) ->
         _refuse("holds this graph's weights on the wrong edges")
 
 
-def check_sides(edge_index: Tensor, row_ptr: Tensor, edge_serw: Tensor, flow: str) -> None:
+def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
     """Refuses weights between two node types that are for the reverse relation or for more edges.
 
     A batch shifts the two types' ids by different amounts, except in its first graph. So only the
@@ -135,14 +141,20 @@ def check_sides(edge_index: Tensor, row_ptr: Tensor, edge_serw: Tensor, flow: st
     leading = slice(4 * _FEWEST_EDGES)
     if (bits := _first_bits(edge_serw[leading])) is None:
         return
-    bits, (sender, receiver) = bits[bits != 0], _ends(edge_index[:, leading][:, bits != 0], flow)
-    if (sender != receiver).sum() < _FEWEST_EDGES:
+    marked = bits.nonzero()[:, 0]
+    bits, (sender, receiver) = bits[marked], _ends(edge_index[:, marked], flow)
+    # Equal weights without marks would fit a regular graph by chance too often.
+    if (sender != receiver).sum() < _FEWEST_EDGES or (bits == bits[0]).all():
         return
     if not ((bits ^ _marks(receiver, sender)) % _ODD).any():
         _refuse("holds the weights of the reverse relation, or is for the other 'flow'")
-    flipped, is_odd = (bits ^ _marks(sender, receiver)) & _BITS, row_ptr.diff()[receiver] % 2
-    if not (flipped % _ODD).any() and (flipped != _ODD * is_odd).any():
-        _refuse("has seen edges that were removed afterwards")
+    flipped = (bits ^ _marks(sender, receiver)) & _BITS
+    # Weights that were computed for one node type have no bit flipped.
+    if flipped.any() and not (flipped % _ODD).any():
+        is_needed = torch.isin(_ends(edge_index, flow)[1], receiver)
+        is_needed[leading] = True  # The leading edges keep their places.
+        if (flipped != _parity_bits(*_ends(edge_index[:, is_needed], flow))[marked]).any():
+            _refuse("has seen edges that were removed afterwards")
 
 
 def _first_bits(edge_serw: Tensor) -> Tensor | None:

@@ -458,3 +458,36 @@ def test_a_link_split_between_two_node_types_after_the_transform_is_refused(flow
     part = split(data)[0]
     assert_close(layer(transform(part)), layer(part))
     assert_close(layer(transform(data).sort(sort_by_row=False)), layer(data))
+
+
+def test_repeated_edges_between_two_node_types_may_be_merged_after_the_transform():
+    data, key = HeteroData(), ("user", "buys", "item")
+    data["user"].x, data["item"].x = x = torch.randn(40, 4), torch.randn(30, 4)
+    conv, merge = (
+        SERWConv((4, 4), 3, heads=2),
+        T.ToSparseTensor("edge_serw", layout=torch.sparse_coo),
+    )
+    for _ in range(10):
+        index = torch.randint(30, (2, 100))
+        data[key].edge_index = torch.cat([index, index[:, :30]], 1)
+        assert_close(
+            conv(x, merge(SERWTransform(2)(data))[key].adj_t), conv(x, data[key].edge_index)
+        )
+
+
+def test_weights_for_one_node_type_suit_a_pair_of_inputs():
+    x, conv = torch.randn(30, 4), SERWConv((4, 4), 3, heads=2)
+    data = SERWTransform(2)(Data(x=x, edge_index=torch.randint(30, (2, 120))))
+    expected = conv((x, x), data.edge_index, edge_serw=data.edge_serw)
+    kept = data.edge_index[1] < 10
+    found = conv((x, x[:10]), data.edge_index[:, kept], edge_serw=data.edge_serw[kept])
+    assert_close(found, expected[:10])
+
+
+@pytest.mark.parametrize("value", [0.1, 0.2, 1 / 3, 1 / 7])
+def test_equal_weights_without_marks_suit_a_regular_relation(value):
+    x, conv = (torch.randn(20, 4), torch.randn(30, 4)), SERWConv((4, 4), 3, heads=1, bias=False)
+    for step in 1, 2, 3:
+        index = torch.arange(20) + torch.tensor([[0], [step]])
+        found, unit = (conv(x, index, edge_serw=torch.full((20, 1), w)) for w in (value, 1.0))
+        assert_close(found, value * unit)
