@@ -45,7 +45,8 @@ def check_row_order(**inputs: Any) -> None:
         name: value.index
         for name, value in inputs.items()
         if is_pandas(value, "Series", "DataFrame")
-        and (name != "mask" or as_array(name, value).dtype == bool)  # A list of ids has any order.
+        # A list of ids has any order.
+        and (name != "mask" or as_array(name, value).dtype in (np.bool_, np.uint8))
     }
     for name, index in indexes.items():
         is_shuffled = index.dtype.kind in "iu" and not index.is_monotonic_increasing
@@ -56,8 +57,10 @@ def check_row_order(**inputs: Any) -> None:
                 f"{name}.reset_index(drop=True)."
             )
     for (first, one), (second, other) in combinations(indexes.items(), 2):
-        is_alike = (len(one), one.nlevels) == (len(other), other.nlevels)
-        if is_alike and not one.equals(other) and one.is_unique and one.isin(other).all():
+        if (len(one), one.nlevels) != (len(other), other.nlevels) or not one.is_unique:
+            continue
+        places, rows = one.get_indexer(other), np.arange(len(one))
+        if (places != rows).any() and np.array_equal(np.sort(places), rows):
             raise ValueError(
                 f"'{first}' and '{second}' have the same index in different orders. Put both in "
                 f"the order of the nodes, as with {second}.loc[{first}.index]."
@@ -187,7 +190,7 @@ def is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
 def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     """Class ids with NaN for unlabelled, and the names that they stand for unless they are numbers.
 
-    The names are all categories of a categorical, or else those that occur, sorted.
+    The names are the categories of a categorical, or else those that occur, sorted.
     """
     classes = series.astype("category").cat
     values = classes.categories.to_numpy(object)
@@ -197,6 +200,5 @@ def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     known = values[is_class].tolist()
     are_numbers = all(isinstance(value, Real | np.bool_) for value in known)
     ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.
-    has_column = is_class | (series.dtype == "category")
-    ids[:-1][is_class] = known if are_numbers else (has_column.cumsum() - 1)[is_class]
-    return ids[classes.codes], None if are_numbers else values[has_column].tolist()
+    ids[:-1][is_class] = known if are_numbers else range(len(known))
+    return ids[classes.codes], None if are_numbers else known

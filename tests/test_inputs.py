@@ -173,7 +173,7 @@ def test_the_advised_conversion_works(y, pattern, expected):
         (pandas.Series([True, None, False]), [1, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"]), [1, np.nan, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, np.nan, np.nan, 0]),
-        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [2, np.nan, 0]),
+        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [1, np.nan, 0]),
         (pandas.Series([5, 2, None, -1], dtype="category"), [5, 2, np.nan, np.nan]),
         (pandas.Series([1, "", -1, 3]), [1, np.nan, np.nan, 3]),
         (pandas.Series(["b", -1, "-1", "nan", "a"]), [1, np.nan, np.nan, np.nan, 0]),
@@ -240,6 +240,36 @@ def test_inputs_with_the_same_ids_in_different_orders_are_refused(model, name):
         model(table["y"], PATH, **{name: table[name].sort_index()})
     expected = model(table["y"].to_numpy(), PATH, **{name: table[name]})
     assert model(table["y"], PATH, **{name: table[name]}).equal(expected)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pandas.Index([0, 1, 2], dtype="Int64"),
+        pandas.CategoricalIndex([0, 1, 2], [3, 2, 1, 0], ordered=True),
+        pandas.MultiIndex.from_arrays([[0, 1, 2]]),
+    ],
+)
+def test_the_same_order_in_another_type_of_index_is_accepted(index):
+    y, mask, model = nodes_table()["y"], nodes_table()["mask"], CLASSIFIERS[1]
+    expected = model(y, PATH, mask)
+    assert model(y.set_axis(index), PATH, mask).equal(expected)
+    assert model(y, PATH, mask.set_axis(index)).equal(expected)
+
+
+def test_a_shuffled_mask_of_bytes_is_refused_too():
+    with pytest.raises(ValueError, match=r"mask\.sort_index"):
+        CLASSIFIERS[1](nodes_table()["y"], PATH, nodes_table()["mask"].astype("uint8")[::-1])
+
+
+def test_a_category_for_unlabelled_nodes_has_no_column_in_a_prior():
+    model, y = ImbalancedLabelPropagation(), pandas.Series(["a", "", "b"], dtype="category")
+    prior = torch.tensor([[0.7, 0.3], [0.4, 0.6], [0.2, 0.8]])
+    assert model(y, PATH, prior=prior).equal(model(torch.tensor([0, -1, 1]), PATH, prior=prior))
+    with pytest.raises(ValueError, match="name only 2 classes"):
+        model(y, PATH, prior=torch.eye(3))
+    with pytest.raises(ValueError, match=r"must have shape \[num_nodes, 3\]"):
+        model(y.cat.add_categories("c"), PATH, prior=prior)
 
 
 def test_an_index_that_says_nothing_of_the_nodes_is_not_read():

@@ -92,7 +92,7 @@ def as_classes(
             "so their columns are unknown. List the names of all columns in their order, and pass "
             "y.astype(pandas.CategoricalDtype(names)) as 'y'."
         )
-    if names and num_classes is None and prior is None:
+    if names and num_classes is None:
         num_classes = len(names)
     return out.index_copy_(0, nodes, torch.from_numpy(ids)), num_classes
 
