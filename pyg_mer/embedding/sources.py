@@ -66,6 +66,13 @@ def read_source(
 
 
 def _check_stream(source: Any, num_nodes: int | None) -> None:
+    batches = getattr(source, "batch_sampler", None)
+    sampler = getattr(source if batches is None else batches, "sampler", None)
+    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(source.dataset):
+        raise ValueError(
+            "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
+            "Leave it out, and give each rank dataset[rank::world_size]."
+        )
     if not isinstance(source, Iterable | Dataset) or isinstance(source, Iterator):
         raise TypeError(
             f"Without 'edge_index', 'x' must be graphs that can be read several times, but is "
@@ -74,12 +81,6 @@ def _check_stream(source: Any, num_nodes: int | None) -> None:
     if getattr(source, "drop_last", False):
         raise ValueError(
             "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
-        )
-    sampler: Any = getattr(source, "sampler", None)
-    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(source.dataset):
-        raise ValueError(
-            "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
-            "Leave it out, and give each rank dataset[rank::world_size]."
         )
     if num_nodes is not None:
         raise ValueError("'num_nodes' is for a single graph. Leave it out with several.")

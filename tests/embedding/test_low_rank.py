@@ -330,11 +330,14 @@ def test_a_loader_that_drops_graphs_is_refused():
         LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, 2, drop_last=True))
 
 
+@pytest.mark.parametrize("name", ["sampler", "batch_sampler"])
 @pytest.mark.parametrize("drop_last", [False, True])
-def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last):
+def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last, name):
     def fit(graphs):
         sampler = torch.utils.data.DistributedSampler(graphs, 2, 0, drop_last=drop_last)
-        return LowRankEmbedding(8).fit(DataLoader(graphs, sampler=sampler))
+        if name == "batch_sampler":
+            sampler = torch.utils.data.BatchSampler(sampler, 2, drop_last=False)
+        return LowRankEmbedding(8).fit(DataLoader(graphs, **{name: sampler}))
 
     graph = planted_graph(20)
     with pytest.raises(ValueError, match=r"dataset\[rank::world_size\]"):
