@@ -20,6 +20,8 @@ from pyg_mer.nn.edges import Loops, with_loops
 _LOOP, _REACH, _BITS = 8, 3, 15
 # Between two node types, this bit is flipped if the receiver has an odd number of senders.
 _ODD = 8
+# The bit is read at no more than this many receivers.
+_SAMPLED_RECEIVERS = 256
 # With fewer edges between different nodes, a caller's own weights could look marked by chance.
 _FEWEST_EDGES = 6
 _AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
@@ -136,7 +138,7 @@ def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
     """Refuses weights between two node types that are for the reverse relation or for more edges.
 
     A batch shifts the two types' ids by different amounts, except in its first graph. So only the
-    leading edges are read, and no other misfit proves anything.
+    leading edges' marks are compared with ids, and no other misfit proves anything.
     """
     leading = slice(4 * _FEWEST_EDGES)
     if (bits := _first_bits(edge_serw[leading])) is None:
@@ -148,13 +150,27 @@ def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
         return
     if not ((bits ^ _marks(receiver, sender)) % _ODD).any():
         _refuse("holds the weights of the reverse relation, or is for the other 'flow'")
-    flipped = (bits ^ _marks(sender, receiver)) & _BITS
+    if not ((bits ^ _marks(sender, receiver)) % _ODD).any():
+        _check_degrees(edge_index, edge_serw, flow)
+
+
+def _check_degrees(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
+    """Compares the parity of some receivers' degrees with what their marked weights say."""
+    sender, receiver = _ends(edge_index, flow)
+    sample = receiver[:: len(receiver) // _SAMPLED_RECEIVERS + 1]
+    edges = sample.bincount(minlength=int(receiver.max()) + 1)[receiver].nonzero()[:, 0]
+    if (bits := _first_bits(edge_serw[edges])) is None:
+        return
+    is_odd = _parity_bits(sender[edges], receiver[edges]) != 0
+    was_odd = ((bits & _BITS) - _LOOP).abs() > _REACH
+    receiver, is_odd, was_odd = (each[bits != 0] for each in (receiver[edges], is_odd, was_odd))
+    # Adding up repeated edges garbles single marks, whereas a removal outdates all of a receiver's.
+    is_outdated = is_odd != was_odd
+    outdated = receiver[is_outdated].unique()
+    all_agree = torch.isin(receiver, outdated).equal(is_outdated)
     # Weights that were computed for one node type have no bit flipped.
-    if flipped.any() and not (flipped % _ODD).any():
-        is_needed = torch.isin(_ends(edge_index, flow)[1], receiver)
-        is_needed[leading] = True  # The leading edges keep their places.
-        if (flipped != _parity_bits(*_ends(edge_index[:, is_needed], flow))[marked]).any():
-            _refuse("has seen edges that were removed afterwards")
+    if was_odd.any() and all_agree and is_outdated.sum() - len(outdated) >= _FEWEST_EDGES:
+        _refuse("has seen edges that were removed afterwards")
 
 
 def _first_bits(edge_serw: Tensor) -> Tensor | None:

@@ -460,19 +460,43 @@ def test_a_link_split_between_two_node_types_after_the_transform_is_refused(flow
     assert_close(layer(transform(data).sort(sort_by_row=False)), layer(data))
 
 
-def test_repeated_edges_between_two_node_types_may_be_merged_after_the_transform():
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize(("users", "items"), [(200, 30), (30, 1000)])
+def test_a_link_split_between_two_node_types_shows_in_a_sparse_matrix(users, items, copies):
+    data, key = HeteroData(), ("user", "buys", "item")
+    data["user"].x, data["item"].x = torch.randn(users, 4), torch.randn(items, 4)
+    conv, split = SERWConv((4, 4), 3, heads=2), T.RandomLinkSplit(edge_types=key)
+    for _ in range(10):
+        data[key].edge_index = (torch.rand(users, items) < 0.2).nonzero().T
+        batch = Batch.from_data_list([split(SERWTransform(2)(data))[0]] * copies)
+        matrix = T.ToSparseTensor("edge_serw", layout=torch.sparse_coo)(batch)[key].adj_t
+        with pytest.raises(ValueError, match="removed afterwards"):
+            conv((batch["user"].x, batch["item"].x), matrix)
+
+
+def test_edges_of_weight_zero_between_two_node_types_keep_it_and_are_accepted():
+    x, conv = (torch.randn(40, 4), torch.randn(30, 4)), SERWConv((4, 4), 3, heads=2)
+    index = (torch.rand(40, 30) < 0.3).nonzero().T
+    weight = (torch.rand(index.size(1)) < 0.7).float()
+    moved, edge_serw = serw_norm(index, weight, num_nodes=(40, 30), walk_lengths=range(2))
+    assert edge_serw[:, 0].count_nonzero() == weight.sum()
+    assert_close(conv(x, moved, edge_serw=edge_serw), conv(x, index, weight))
+
+
+@pytest.mark.parametrize("spread", [0, 0.01, 1])
+@pytest.mark.parametrize("repeats", [5, 30, 100])
+def test_repeated_edges_between_two_node_types_may_be_merged_after_the_transform(repeats, spread):
     data, key = HeteroData(), ("user", "buys", "item")
     data["user"].x, data["item"].x = x = torch.randn(40, 4), torch.randn(30, 4)
     conv, merge = (
         SERWConv((4, 4), 3, heads=2),
         T.ToSparseTensor("edge_serw", layout=torch.sparse_coo),
     )
-    for _ in range(10):
+    for _ in range(20):
         index = torch.randint(30, (2, 100))
-        data[key].edge_index = torch.cat([index, index[:, :30]], 1)
-        assert_close(
-            conv(x, merge(SERWTransform(2)(data))[key].adj_t), conv(x, data[key].edge_index)
-        )
+        data[key].edge_index = index = torch.cat([index, index[:, :repeats]], 1)
+        data[key].edge_weight = weight = 1 + spread * torch.rand(index.size(1))
+        assert_close(conv(x, merge(SERWTransform(2)(data))[key].adj_t), conv(x, index, weight))
 
 
 def test_weights_for_one_node_type_suit_a_pair_of_inputs():
