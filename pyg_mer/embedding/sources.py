@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import distributed
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 from torch_geometric.data import Data, Dataset
 from tqdm.auto import tqdm
 
@@ -67,18 +67,27 @@ def read_source(
 
 def _check_stream(source: Any, num_nodes: int | None) -> None:
     batches = getattr(source, "batch_sampler", None)
-    sampler = getattr(source if batches is None else batches, "sampler", None)
+    batches = source if batches is None else batches
+    sampler = getattr(batches, "sampler", None)
     if isinstance(sampler, DistributedSampler) and sampler.total_size != len(source.dataset):
         raise ValueError(
             "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
-            "Leave it out, and give each rank dataset[rank::world_size]."
+            "Leave it out, and give each rank's loader torch.utils.data.Subset(dataset, "
+            "range(rank, len(dataset), world_size))."
+        )
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler) and (
+        sampler.replacement or len(sampler) != len(source.dataset)
+    ):
+        raise ValueError(
+            "The loader's sampler draws other graphs each time, but every pass needs the same "
+            "ones. Pass a loader without it."
         )
     if not isinstance(source, Iterable | Dataset) or isinstance(source, Iterator):
         raise TypeError(
             f"Without 'edge_index', 'x' must be graphs that can be read several times, but is "
             f"a {type(source).__name__}. Pass a list, a PyG data set or a DataLoader."
         )
-    if getattr(source, "drop_last", False):
+    if getattr(batches, "drop_last", False):
         raise ValueError(
             "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
         )

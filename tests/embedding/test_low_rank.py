@@ -330,6 +330,27 @@ def test_a_loader_that_drops_graphs_is_refused():
         LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, 2, drop_last=True))
 
 
+def test_a_batch_sampler_that_drops_graphs_is_refused():
+    batches = torch.utils.data.BatchSampler(range(3), 2, drop_last=True)
+    with pytest.raises(ValueError, match="drop_last"):
+        LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, batch_sampler=batches))
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        torch.utils.data.RandomSampler(range(3), replacement=True),
+        torch.utils.data.RandomSampler(range(3), num_samples=2),
+        torch.utils.data.WeightedRandomSampler([1, 1, 2], 3),
+    ],
+)
+def test_a_sampler_that_draws_other_graphs_in_each_pass_is_refused(sampler):
+    graphs = [planted_graph(20)] * 3
+    with pytest.raises(ValueError, match="other graphs each time"):
+        LowRankEmbedding(8).fit(DataLoader(graphs, 2, sampler=sampler))
+    assert LowRankEmbedding(8).fit(DataLoader(graphs, 2, shuffle=True))(graphs[0]).shape == (20, 8)
+
+
 @pytest.mark.parametrize("name", ["sampler", "batch_sampler"])
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last, name):
@@ -340,7 +361,7 @@ def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last, name):
         return LowRankEmbedding(8).fit(DataLoader(graphs, **{name: sampler}))
 
     graph = planted_graph(20)
-    with pytest.raises(ValueError, match=r"dataset\[rank::world_size\]"):
+    with pytest.raises(ValueError, match=r"Subset\(dataset, range\(rank"):
         fit([graph] * 3)
     assert fit([graph] * 4)(graph).shape == (20, 8)
 
