@@ -1,5 +1,6 @@
 """Reads the columns of pandas, which is imported only once the caller has passed one of them."""
 
+import reprlib
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -57,7 +58,8 @@ def check_row_order(**inputs: Any) -> None:
                 f"{name}.reset_index(drop=True)."
             )
     for (first, one), (second, other) in combinations(indexes.items(), 2):
-        if (len(one), one.nlevels) != (len(other), other.nlevels) or not one.is_unique:
+        is_alike = (len(one), one.nlevels) == (len(other), other.nlevels)
+        if not is_alike or one.equals(other) or not one.is_unique:
             continue
         places, rows = one.get_indexer(other), np.arange(len(one))
         if (places != rows).any() and np.array_equal(np.sort(places), rows):
@@ -65,6 +67,37 @@ def check_row_order(**inputs: Any) -> None:
                 f"'{first}' and '{second}' have the same index in different orders. Put both in "
                 f"the order of the nodes, as with {second}.loc[{first}.index]."
             )
+
+
+def check_column_order(prior: Any, y: Any) -> None:
+    """Columns are read by position too, so this refuses names that suggest another order."""
+    if not is_pandas(prior, "DataFrame"):
+        return
+    found = list(prior.columns)
+    has_columns = is_pandas(y, "DataFrame") and y.shape[1] > 1
+    wanted = list(y.columns if has_columns else range(len(found)))
+    if found != wanted and set(found) == set(wanted):
+        ordered = "prior[y.columns]" if has_columns else "prior.sort_index(axis=1)"
+        raise ValueError(
+            f"The columns of 'prior' are not in the order of the classes of 'y'. Pass {ordered}."
+        )
+
+
+def check_named_columns(prior: Any, names: list[Any]) -> None:
+    """Refuses a prior whose columns may not be the classes `names`, in their order."""
+    import pandas
+
+    if is_pandas(prior, "DataFrame") and not set(names).isdisjoint(prior.columns):
+        fits = list(prior.columns) == names
+    else:  # Of two models, one may have sorted the names and the other kept their order.
+        fits = np.shape(prior)[1:] in ((), (len(names),))
+        fits &= pandas.Index(names).is_monotonic_increasing
+    if not fits:
+        raise ValueError(
+            f"'y' has the {len(names)} classes {reprlib.repr(names)}, and the columns of 'prior' "
+            "may be others, or in another order. Pass it as a DataFrame with a column named after "
+            "each class, and y.astype('category').cat.set_categories(prior.columns) as 'y'."
+        )
 
 
 def kind_of(series: Any) -> str:
@@ -199,6 +232,13 @@ def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     is_class = ~(may_be_mark & is_unlabelled(values))
     known = values[is_class].tolist()
     are_numbers = all(isinstance(value, Real | np.bool_) for value in known)
+    if series.dtype == "category" and not (are_numbers or is_class.all()):
+        marks = values[~is_class].tolist()
+        raise ValueError(
+            f"The result has a column for each category of 'y', but {marks} may mean unlabelled. "
+            f"If so, pass y.cat.remove_categories({marks}). For a class, choose another name with "
+            "y.cat.rename_categories."
+        )
     ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.
     ids[:-1][is_class] = known if are_numbers else range(len(known))
     return ids[classes.codes], None if are_numbers else known

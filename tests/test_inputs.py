@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 import torch
 from torch.testing import assert_close
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx, sort_edge_index
 
 from pyg_mer import (
@@ -173,7 +173,7 @@ def test_the_advised_conversion_works(y, pattern, expected):
         (pandas.Series([True, None, False]), [1, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"]), [1, np.nan, np.nan, 0]),
         (pandas.Series(["oak", "", None, "ash"], dtype="string"), [1, np.nan, np.nan, 0]),
-        (pandas.Series(pandas.Categorical(["a", "", "z"], ["z", "", "a"])), [1, np.nan, 0]),
+        (pandas.Series(pandas.Categorical(["a", None, "z"], ["z", "a"])), [1, np.nan, 0]),
         (pandas.Series([5, 2, None, -1], dtype="category"), [5, 2, np.nan, np.nan]),
         (pandas.Series([1, "", -1, 3]), [1, np.nan, np.nan, 3]),
         (pandas.Series(["b", -1, "-1", "nan", "a"]), [1, np.nan, np.nan, np.nan, 0]),
@@ -207,6 +207,10 @@ def test_the_columns_are_the_categories_whichever_have_a_label(model, hidden):
     assert_close(model(y, PATH, torch.tensor([0, 2])), expected)
 
 
+def batch_of_two(x):
+    return Batch.from_data_list([Data(x=x, edge_index=PATH, num_nodes=3)] * 2)
+
+
 def nodes_table():
     return pandas.DataFrame({"y": [0, 0, 1], "mask": [True, False, True], "x": [0.5, 1.0, 4.0]})
 
@@ -220,6 +224,7 @@ def nodes_table():
         ("mask", lambda mask: CLASSIFIERS[0](torch.tensor([0, 0, 1]), PATH, mask)),
         ("x", lambda x: CLASSIFIERS[0](torch.tensor([0, -1, 1]), PATH, x=x)),
         ("x", lambda x: LowRankEmbedding(2).fit_transform(x, PATH)),
+        ("x", lambda x: LowRankEmbedding(2).fit_transform(batch_of_two(x.to_frame()))),
     ],
 )
 def test_rows_that_their_index_puts_in_another_order_are_refused(name, call):
@@ -262,14 +267,23 @@ def test_a_shuffled_mask_of_bytes_is_refused_too():
         CLASSIFIERS[1](nodes_table()["y"], PATH, nodes_table()["mask"].astype("uint8")[::-1])
 
 
-def test_a_category_for_unlabelled_nodes_has_no_column_in_a_prior():
-    model, y = ImbalancedLabelPropagation(), pandas.Series(["a", "", "b"], dtype="category")
-    prior = torch.tensor([[0.7, 0.3], [0.4, 0.6], [0.2, 0.8]])
-    assert model(y, PATH, prior=prior).equal(model(torch.tensor([0, -1, 1]), PATH, prior=prior))
-    with pytest.raises(ValueError, match="name only 2 classes"):
-        model(y, PATH, prior=torch.eye(3))
-    with pytest.raises(ValueError, match=r"must have shape \[num_nodes, 3\]"):
-        model(y.cat.add_categories("c"), PATH, prior=prior)
+@pytest.mark.parametrize("mark", ["", "None", -1])
+@pytest.mark.parametrize("model", CLASSIFIERS)
+def test_a_category_that_may_mean_unlabelled_is_refused(model, mark):
+    y = pandas.Series(pandas.Categorical(["a", mark, "b"], [mark, "a", "b"]))
+    with pytest.raises(ValueError, match=re.escape(f"y.cat.remove_categories({[mark]})")):
+        model(y, PATH)
+    assert model(y.cat.remove_categories([mark]), PATH).equal(model(torch.tensor([0, -1, 1]), PATH))
+    renamed = y.cat.rename_categories({mark: "absent"})
+    assert model(renamed, PATH).equal(model(torch.tensor([1, 0, 2]), PATH))
+
+
+def test_one_shot_at_some_of_many_categories_is_not_taken_for_numbers():
+    y = pandas.Series([f"class {node % 60:02}" for node in range(300)], dtype="category")
+    mask = torch.randperm(60)[:40]
+    found = CLASSIFIERS[0](y, torch.randint(300, (2, 1500)), mask)
+    assert found.shape == (300, 60)
+    assert found[mask].argmax(1).equal(mask)
 
 
 def test_an_index_that_says_nothing_of_the_nodes_is_not_read():
@@ -279,12 +293,57 @@ def test_an_index_that_says_nothing_of_the_nodes_is_not_read():
         assert CLASSIFIERS[0](table["y"].set_axis(index), PATH, ids, x=table["x"]).equal(expected)
 
 
-def test_names_that_do_not_cover_the_columns_of_a_prior_are_refused():
-    model, y, prior = ImbalancedLabelPropagation(), pandas.Series(["b", None, "c"]), torch.eye(3)
-    with pytest.raises(ValueError, match="CategoricalDtype"):
-        model(y, PATH, prior=prior)
-    found = model(y.astype(pandas.CategoricalDtype(["a", "b", "c"])), PATH, prior=prior)
-    assert found[[0, 2]].argmax(1).tolist() == [1, 2]
+GUESS = np.array([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])
+
+
+@pytest.mark.parametrize(
+    ("categories", "columns", "is_named"),
+    [
+        (None, ["a", "b", "c"], False),
+        (None, ["a", "b", "c"], True),
+        (["a", "b", "c", "z"], ["a", "b", "c"], False),
+        (["c", "b", "a"], ["a", "b", "c"], False),
+        (["c", "b", "a"], ["a", "b", "c"], True),
+        (["a", "b", "c"], ["z", "b", "c"], True),
+        (["b", "c", "z"], ["z", "b", "c"], True),
+    ],
+)
+def test_a_prior_whose_columns_may_not_be_the_named_classes_is_refused(
+    categories, columns, is_named
+):
+    model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=columns)
+    y = pandas.Series(["b", "", "c"])
+    y = y.astype("category").cat.set_categories(categories) if categories else y
+    with pytest.raises(ValueError, match=r"set_categories\(prior.columns\)"):
+        model(y, PATH, prior=prior if is_named else GUESS)
+    found = model(y.astype("category").cat.set_categories(prior.columns), PATH, prior=prior)
+    assert found.equal(model(torch.tensor([1, -1, 2]), PATH, prior=GUESS))
+
+
+@pytest.mark.parametrize("wrap", [np.array, torch.tensor, pandas.DataFrame])
+def test_a_prior_without_names_suits_sorted_categories(wrap):
+    model, y = CLASSIFIERS[0], pandas.Series(pandas.Categorical(["b", None, "c"], ["a", "b", "c"]))
+    expected = model(torch.tensor([1, -1, 2]), PATH, prior=GUESS)
+    assert_close(model(y, PATH, prior=wrap(GUESS)), expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "multilabel"),
+    [
+        (torch.tensor([1, -1, 2]), False),
+        (pandas.DataFrame([[0, 1, 0], [0, 0, 0], [0, 0, 1]], columns=list("cab")), False),
+        (pandas.DataFrame([[1, 1, 0], [0, 0, 0], [0, 0, 1]], columns=list("cab")), True),
+    ],
+)
+def test_a_prior_with_its_rows_or_columns_in_another_order_is_refused(y, multilabel):
+    model = ImbalancedLabelPropagation(multilabel=multilabel)
+    prior = pandas.DataFrame(GUESS, columns=getattr(y, "columns", None))
+    with pytest.raises(ValueError, match=r"prior\.sort_index\(\)"):
+        model(y, PATH, prior=prior[::-1])
+    with pytest.raises(ValueError, match="order of the classes") as error:
+        model(y, PATH, prior=prior.iloc[:, ::-1])
+    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior.iloc[:, ::-1], "y": y})
+    assert_close(model(y, PATH, prior=advised), model(y, PATH, prior=GUESS))
 
 
 def test_values_may_be_categories_but_not_names():

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.frames import check_row_order
+from pyg_mer.frames import check_column_order, check_row_order
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
@@ -250,11 +250,12 @@ class ImbalancedLabelPropagation(Propagation):
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         check_row_order(y=y, mask=mask, x=x, prior=prior)
-        prior = as_dense("prior", prior)
+        check_column_order(prior, y)
         if self.multilabel:
             y = as_dense("y", y)
         else:
             y, num_classes = as_classes(y, mask, num_classes, prior)
+        prior = as_dense("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)
@@ -265,7 +266,7 @@ class ImbalancedLabelPropagation(Propagation):
             if prior is not None:
                 prior = read_prior(prior, problem.labels)
             elif blended:
-                check_are_classes(problem.labels)
+                check_are_classes(problem.labels, num_classes is not None)
             blend = Blend(self.decay, self._stopping, self.progress)
             given = Given(problem, blend.reading(problem, x, prior) if blended else blend)
             return _result(given, gamma, self.balanced)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_mer.checks import as_count, check_is_tensor
-from pyg_mer.frames import is_pandas, kind_of, read_classes
+from pyg_mer.frames import check_named_columns, is_pandas, kind_of, read_classes
 from pyg_mer.inputs import as_dense
 from pyg_mer.limits import check_fits_memory
 
@@ -74,7 +74,7 @@ class Labels(NamedTuple):
 
 
 def as_classes(
-    y: Any, mask: Any, num_classes: int | None, prior: Tensor | None = None
+    y: Any, mask: Any, num_classes: int | None, prior: Any = None
 ) -> tuple[Tensor, int | None]:
     """`as_dense` for classes, and `num_classes`, which names in pandas set if it is `None`.
 
@@ -86,12 +86,8 @@ def as_classes(
     out = torch.full((len(column),), torch.nan, dtype=torch.float64, device="cpu")
     nodes = masked_nodes(as_dense("mask", mask), len(column), out.device)
     ids, names = read_classes(column.iloc[nodes.numpy()])
-    if names and prior is not None and prior.dim() == 2 and prior.size(1) > len(names):
-        raise ValueError(
-            f"'prior' has {prior.size(1)} columns, but the labels name only {len(names)} classes, "
-            "so their columns are unknown. List the names of all columns in their order, and pass "
-            "y.astype(pandas.CategoricalDtype(names)) as 'y'."
-        )
+    if names and prior is not None:
+        check_named_columns(prior, names)
     if names and num_classes is None:
         num_classes = len(names)
     return out.index_copy_(0, nodes, torch.from_numpy(ids)), num_classes
@@ -170,11 +166,12 @@ def read_labels(
     return Labels(nodes, rows, classes, num_nodes, num_classes, multilabel, num_nodes)
 
 
-def check_are_classes(labels: Labels) -> None:
+def check_are_classes(labels: Labels, are_counted: bool) -> None:
     """Dozens of ids that nearly all differ are numbers, unless they are a few shots at classes."""
     count, classes = len(labels.nodes), labels.rows.size(2)
-    # Ids of classes fill most of an evenly spaced range, wherever it starts.
-    gaps = labels.classes.diff().tolist()
+    # Ids of classes fill most of an evenly spaced range, wherever it starts. Gaps say nothing if
+    # the caller has counted or named the classes.
+    gaps = [] if are_counted else labels.classes.diff().tolist()
     few_shots = sum(gaps) / max(math.gcd(*gaps), 1) < 1.25 * classes < labels.num_rows / 2
     if count >= classes > max(0.8 * count, 30) and not few_shots:
         raise ValueError(
