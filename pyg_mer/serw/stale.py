@@ -20,8 +20,8 @@ from pyg_mer.nn.edges import Loops, with_loops
 _LOOP, _REACH, _BITS = 8, 3, 15
 # Between two node types, this bit is flipped if the receiver has an odd number of senders.
 _ODD = 8
-# The bit is read at no more than this many receivers.
-_SAMPLED_RECEIVERS = 256
+# The bit is read at the receivers of this many leading edges, and of as many from the whole graph.
+_SAMPLED_EDGES = 128
 # With fewer edges between different nodes, a caller's own weights could look marked by chance.
 _FEWEST_EDGES = 6
 _AS_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
@@ -157,19 +157,23 @@ def check_sides(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
 def _check_degrees(edge_index: Tensor, edge_serw: Tensor, flow: str) -> None:
     """Compares the parity of some receivers' degrees with what their marked weights say."""
     sender, receiver = _ends(edge_index, flow)
-    sample = receiver[:: len(receiver) // _SAMPLED_RECEIVERS + 1]
+    step = len(receiver) // _SAMPLED_EDGES + 1
+    sample = torch.cat([receiver[:_SAMPLED_EDGES], receiver[::step]])
     edges = sample.bincount(minlength=int(receiver.max()) + 1)[receiver].nonzero()[:, 0]
     if (bits := _first_bits(edge_serw[edges])) is None:
         return
-    is_odd = _parity_bits(sender[edges], receiver[edges]) != 0
+    sender, receiver = sender[edges], receiver[edges]
+    is_odd = _parity_bits(sender, receiver) != 0
+    sender, receiver, is_odd, bits = (each[bits != 0] for each in (sender, receiver, is_odd, bits))
     was_odd = ((bits & _BITS) - _LOOP).abs() > _REACH
-    receiver, is_odd, was_odd = (each[bits != 0] for each in (receiver[edges], is_odd, was_odd))
     # Adding up repeated edges garbles single marks, whereas a removal outdates all of a receiver's.
     is_outdated = is_odd != was_odd
-    outdated = receiver[is_outdated].unique()
-    all_agree = torch.isin(receiver, outdated).equal(is_outdated)
-    # Weights that were computed for one node type have no bit flipped.
-    if was_odd.any() and all_agree and is_outdated.sum() - len(outdated) >= _FEWEST_EDGES:
+    if not torch.isin(receiver, receiver[is_outdated]).equal(is_outdated):
+        return
+    # Later graphs of a batch may have no marks, and weights for one node type have no bit flipped.
+    is_marked = ((bits ^ _marks(sender, receiver)) % _ODD).cumsum(0) == 0
+    outdated = receiver[is_outdated & is_marked]
+    if was_odd[is_marked].any() and len(outdated) - len(outdated.unique()) >= _FEWEST_EDGES:
         _refuse("has seen edges that were removed afterwards")
 
 

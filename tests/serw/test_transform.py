@@ -9,7 +9,7 @@ from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 from torch_geometric.datasets import KarateClub
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.typing import WITH_TORCH_SPARSE
-from torch_geometric.utils import dropout_edge, sort_edge_index
+from torch_geometric.utils import coalesce, dropout_edge, sort_edge_index
 
 from pyg_mer import MERGCN, PreparedGraph, SamplingCorrection, SERWConv, SERWTransform, serw_norm
 from tests.graphs import dense_adjacency, random_graph
@@ -474,13 +474,34 @@ def test_a_link_split_between_two_node_types_shows_in_a_sparse_matrix(users, ite
             conv((batch["user"].x, batch["item"].x), matrix)
 
 
-def test_edges_of_weight_zero_between_two_node_types_keep_it_and_are_accepted():
+def test_edges_of_weight_zero_between_two_node_types_keep_it_and_hide_no_removal():
     x, conv = (torch.randn(40, 4), torch.randn(30, 4)), SERWConv((4, 4), 3, heads=2)
     index = (torch.rand(40, 30) < 0.3).nonzero().T
     weight = (torch.rand(index.size(1)) < 0.7).float()
     moved, edge_serw = serw_norm(index, weight, num_nodes=(40, 30), walk_lengths=range(2))
     assert edge_serw[:, 0].count_nonzero() == weight.sum()
     assert_close(conv(x, moved, edge_serw=edge_serw), conv(x, index, weight))
+    kept = torch.rand(index.size(1)) < 0.8
+    with pytest.raises(ValueError, match="removed afterwards"):
+        conv(x, moved[:, kept], edge_serw=edge_serw[kept])
+
+
+def test_a_batch_between_two_node_types_may_mix_weights_with_and_without_marks():
+    x, conv = (torch.randn(40, 4), torch.randn(30, 4)), SERWConv((4, 4), 3, heads=1)
+    index, marked = serw_norm((torch.rand(40, 30) < 0.3).nonzero().T, None, (40, 30), heads=1)
+    own = 1 / index[1].bincount()[index[1], None]
+    both = torch.cat([index, index + torch.tensor([[40], [30]])], 1)
+    found = conv(tuple(side.repeat(2, 1) for side in x), both, edge_serw=torch.cat([marked, own]))
+    assert_close(found, torch.cat([conv(x, index, edge_serw=each) for each in (marked, own)]))
+
+
+def test_merged_edges_between_two_node_types_may_be_their_receivers_only_ones():
+    x, conv = (torch.randn(5, 4), torch.randn(60, 4)), SERWConv((4, 4), 3, heads=1)
+    for _ in range(10):
+        index = torch.stack([torch.randint(5, (60,)), torch.arange(60)]).repeat(1, 2)[:, :70]
+        weight = 1 + 0.01 * torch.rand(70)
+        merged, edge_serw = coalesce(*serw_norm(index, weight, (5, 60), heads=1))
+        assert_close(conv(x, merged, edge_serw=edge_serw), conv(x, index, weight))
 
 
 @pytest.mark.parametrize("spread", [0, 0.01, 1])
