@@ -8,6 +8,7 @@ import torch
 from torch import distributed
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 from torch_geometric.data import Data, Dataset
+from torch_geometric.loader import PrefetchLoader
 from tqdm.auto import tqdm
 
 from pyg_mer.embedding.graph import InputGraph, Matrix, Vector, read_input, way_to_data
@@ -65,32 +66,37 @@ def read_source(
     return replace(stream, items=lambda: pooled(stream.items(), stream.width))
 
 
-def _check_stream(source: Any, num_nodes: int | None) -> None:
-    batches = getattr(source, "batch_sampler", None)
-    batches = source if batches is None else batches
+def _check_yields_each_graph_once(loader: Any) -> None:
+    loader = loader.loader if isinstance(loader, PrefetchLoader) else loader
+    batches = getattr(loader, "batch_sampler", None)
+    batches = loader if batches is None else batches
+    if getattr(batches, "drop_last", False):
+        raise ValueError(
+            "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
+        )
     sampler = getattr(batches, "sampler", None)
-    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(source.dataset):
+    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(loader.dataset):
         raise ValueError(
             "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
             "Leave it out, and give each rank's loader torch.utils.data.Subset(dataset, "
             "range(rank, len(dataset), world_size))."
         )
-    if isinstance(sampler, RandomSampler | WeightedRandomSampler) and (
-        sampler.replacement or len(sampler) != len(source.dataset)
-    ):
-        raise ValueError(
-            "The loader's sampler draws other graphs each time, but every pass needs the same "
-            "ones. Pass a loader without it."
-        )
+    if isinstance(sampler, RandomSampler | WeightedRandomSampler):
+        graphs = sampler.data_source if isinstance(sampler, RandomSampler) else sampler.weights
+        if sampler.replacement or len(sampler) != len(graphs):
+            raise ValueError(
+                "The loader's sampler draws other graphs each time, but every pass needs the same "
+                "ones. Pass a loader without it."
+            )
+
+
+def _check_stream(source: Any, num_nodes: int | None) -> None:
     if not isinstance(source, Iterable | Dataset) or isinstance(source, Iterator):
         raise TypeError(
             f"Without 'edge_index', 'x' must be graphs that can be read several times, but is "
             f"a {type(source).__name__}. Pass a list, a PyG data set or a DataLoader."
         )
-    if getattr(batches, "drop_last", False):
-        raise ValueError(
-            "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
-        )
+    _check_yields_each_graph_once(source)
     if num_nodes is not None:
         raise ValueError("'num_nodes' is for a single graph. Leave it out with several.")
 

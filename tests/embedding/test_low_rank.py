@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import Planetoid
-from torch_geometric.loader import DataLoader
+from torch_geometric.loader import DataLoader, PrefetchLoader
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 
 from pyg_mer import LowRankEmbedding
@@ -332,8 +332,10 @@ def test_a_loader_that_drops_graphs_is_refused():
 
 def test_a_batch_sampler_that_drops_graphs_is_refused():
     batches = torch.utils.data.BatchSampler(range(3), 2, drop_last=True)
-    with pytest.raises(ValueError, match="drop_last"):
-        LowRankEmbedding(8).fit(DataLoader([planted_graph(20)] * 3, batch_sampler=batches))
+    loader = DataLoader([planted_graph(20)] * 3, batch_sampler=batches)
+    for source in loader, PrefetchLoader(loader, "cpu"):
+        with pytest.raises(ValueError, match="drop_last"):
+            LowRankEmbedding(8).fit(source)
 
 
 @pytest.mark.parametrize(
@@ -348,7 +350,8 @@ def test_a_sampler_that_draws_other_graphs_in_each_pass_is_refused(sampler):
     graphs = [planted_graph(20)] * 3
     with pytest.raises(ValueError, match="other graphs each time"):
         LowRankEmbedding(8).fit(DataLoader(graphs, 2, sampler=sampler))
-    assert LowRankEmbedding(8).fit(DataLoader(graphs, 2, shuffle=True))(graphs[0]).shape == (20, 8)
+    same_two = DataLoader(graphs, 2, sampler=torch.utils.data.RandomSampler(range(2)))
+    assert LowRankEmbedding(8).fit(same_two)(graphs[0]).shape == (20, 8)
 
 
 @pytest.mark.parametrize("name", ["sampler", "batch_sampler"])
