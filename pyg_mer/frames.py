@@ -73,13 +73,14 @@ def check_column_order(prior: Any, y: Any) -> None:
     """Columns are read by position too, so this refuses names that suggest another order."""
     if not is_pandas(prior, "DataFrame"):
         return
-    found = list(prior.columns)
+    found = list(map(str, prior.columns))
     has_columns = is_pandas(y, "DataFrame") and y.shape[1] > 1
-    wanted = list(y.columns if has_columns else range(len(found)))
+    wanted = list(map(str, y.columns if has_columns else range(len(found))))
     if found != wanted and set(found) == set(wanted):
-        ordered = "prior[y.columns]" if has_columns else "prior.sort_index(axis=1)"
+        ordered = [prior.columns.tolist()[found.index(name)] for name in wanted]
         raise ValueError(
-            f"The columns of 'prior' are not in the order of the classes of 'y'. Pass {ordered}."
+            f"The columns of 'prior' are not in the order of the classes of 'y'. "
+            f"Pass prior[{ordered}]."
         )
 
 
@@ -87,16 +88,25 @@ def check_named_columns(prior: Any, names: list[Any]) -> None:
     """Refuses a prior whose columns may not be the classes `names`, in their order."""
     import pandas
 
-    if is_pandas(prior, "DataFrame") and not set(names).isdisjoint(prior.columns):
-        fits = list(prior.columns) == names
-    else:  # Of two models, one may have sorted the names and the other kept their order.
-        fits = np.shape(prior)[1:] in ((), (len(names),))
-        fits &= pandas.Index(names).is_monotonic_increasing
-    if not fits:
+    columns = list(prior.columns) if is_pandas(prior, "DataFrame") else []
+    if columns == list(range(len(columns))):
+        # Of two models, one may have sorted the names and the other kept their order.
+        is_sorted = pandas.Index(names).is_monotonic_increasing
+        if not is_sorted or np.shape(prior)[1:] not in ((), (len(names),)):
+            raise ValueError(
+                f"'y' has the {len(names)} classes {reprlib.repr(names)}, and the columns of "
+                "'prior' may be others, or in another order. Pass it as a DataFrame whose columns "
+                "are named after their classes."
+            )
+    elif missing := [name for name in names if name not in columns]:
         raise ValueError(
-            f"'y' has the {len(names)} classes {reprlib.repr(names)}, and the columns of 'prior' "
-            "may be others, or in another order. Pass it as a DataFrame with a column named after "
-            "each class, and y.astype('category').cat.set_categories(prior.columns) as 'y'."
+            f"'prior' has the columns {reprlib.repr(columns)}, and none for the classes "
+            f"{reprlib.repr(missing)} of 'y'. Rename its columns, or add columns of zeros."
+        )
+    elif columns != names:
+        raise ValueError(
+            "'prior' has more columns than 'y' has classes, or has them in another order. Pass "
+            "y.astype('category').cat.set_categories(prior.columns) as 'y'."
         )
 
 
@@ -236,7 +246,7 @@ def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
         marks = values[~is_class].tolist()
         raise ValueError(
             f"The result has a column for each category of 'y', but {marks} may mean unlabelled. "
-            f"If so, pass y.cat.remove_categories({marks}). For a class, choose another name with "
+            f"If so, pass y.cat.set_categories({known}). For a class, choose another name with "
             "y.cat.rename_categories."
         )
     ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.

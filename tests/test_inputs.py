@@ -270,10 +270,12 @@ def test_a_shuffled_mask_of_bytes_is_refused_too():
 @pytest.mark.parametrize("mark", ["", "None", -1])
 @pytest.mark.parametrize("model", CLASSIFIERS)
 def test_a_category_that_may_mean_unlabelled_is_refused(model, mark):
-    y = pandas.Series(pandas.Categorical(["a", mark, "b"], [mark, "a", "b"]))
-    with pytest.raises(ValueError, match=re.escape(f"y.cat.remove_categories({[mark]})")):
+    y = pandas.Series(pandas.Categorical(["b", mark, "a"], [mark, "b", "a"]))
+    with pytest.raises(ValueError, match=re.escape("y.cat.set_categories(['b', 'a'])")):
         model(y, PATH)
-    assert model(y.cat.remove_categories([mark]), PATH).equal(model(torch.tensor([0, -1, 1]), PATH))
+    assert model(y.cat.set_categories(["b", "a"]), PATH).equal(
+        model(torch.tensor([0, -1, 1]), PATH)
+    )
     renamed = y.cat.rename_categories({mark: "absent"})
     assert model(renamed, PATH).equal(model(torch.tensor([1, 0, 2]), PATH))
 
@@ -296,28 +298,30 @@ def test_an_index_that_says_nothing_of_the_nodes_is_not_read():
 GUESS = np.array([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])
 
 
-@pytest.mark.parametrize(
-    ("categories", "columns", "is_named"),
-    [
-        (None, ["a", "b", "c"], False),
-        (None, ["a", "b", "c"], True),
-        (["a", "b", "c", "z"], ["a", "b", "c"], False),
-        (["c", "b", "a"], ["a", "b", "c"], False),
-        (["c", "b", "a"], ["a", "b", "c"], True),
-        (["a", "b", "c"], ["z", "b", "c"], True),
-        (["b", "c", "z"], ["z", "b", "c"], True),
-    ],
-)
-def test_a_prior_whose_columns_may_not_be_the_named_classes_is_refused(
-    categories, columns, is_named
-):
-    model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=columns)
+@pytest.mark.parametrize("wrap", [np.array, pandas.DataFrame])
+@pytest.mark.parametrize("categories", ["bc", "abcz", "cba"])
+def test_a_prior_without_names_is_refused_unless_it_fits_sorted_ones(categories, wrap):
+    y = pandas.Series(pandas.Categorical(["b", None, "c"], list(categories)))
+    with pytest.raises(ValueError, match="named after their classes"):
+        CLASSIFIERS[0](y, PATH, prior=wrap(GUESS))
+
+
+@pytest.mark.parametrize(("columns", "missing"), [("aBc", ["b"]), ("ABC", ["a", "b", "c"])])
+def test_a_prior_that_lacks_a_named_class_is_refused(columns, missing):
+    prior = pandas.DataFrame(GUESS, columns=list(columns))
+    with pytest.raises(ValueError, match=re.escape(f"none for the classes {missing}")):
+        CLASSIFIERS[0](pandas.Series(["b", "a", "c"]), PATH, prior=prior)
+
+
+@pytest.mark.parametrize(("categories", "columns"), [("", "abc"), ("cba", "abc"), ("bcz", "zbc")])
+def test_a_prior_with_more_classes_or_another_order_is_refused(categories, columns):
+    model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=list(columns))
     y = pandas.Series(["b", "", "c"])
-    y = y.astype("category").cat.set_categories(categories) if categories else y
+    y = y.astype("category").cat.set_categories(list(categories)) if categories else y
     with pytest.raises(ValueError, match=r"set_categories\(prior.columns\)"):
-        model(y, PATH, prior=prior if is_named else GUESS)
+        model(y, PATH, prior=prior)
     found = model(y.astype("category").cat.set_categories(prior.columns), PATH, prior=prior)
-    assert found.equal(model(torch.tensor([1, -1, 2]), PATH, prior=GUESS))
+    assert_close(found, model(torch.tensor([1, -1, 2]), PATH, prior=GUESS))
 
 
 @pytest.mark.parametrize("wrap", [np.array, torch.tensor, pandas.DataFrame])
@@ -328,21 +332,22 @@ def test_a_prior_without_names_suits_sorted_categories(wrap):
 
 
 @pytest.mark.parametrize(
-    ("y", "multilabel"),
+    ("y", "columns", "multilabel"),
     [
-        (torch.tensor([1, -1, 2]), False),
-        (pandas.DataFrame([[0, 1, 0], [0, 0, 0], [0, 0, 1]], columns=list("cab")), False),
-        (pandas.DataFrame([[1, 1, 0], [0, 0, 0], [0, 0, 1]], columns=list("cab")), True),
+        (torch.tensor([1, -1, 2]), [0, 1, 2], False),
+        (torch.tensor([1, -1, 2]), list("012"), False),
+        (pandas.DataFrame(np.diag([1, 0, 1]), columns=list("cab")), list("cab"), False),
+        (pandas.DataFrame(np.tri(3, k=-1), columns=list("cab")), list("cab"), True),
     ],
 )
-def test_a_prior_with_its_rows_or_columns_in_another_order_is_refused(y, multilabel):
+def test_a_prior_with_its_rows_or_columns_in_another_order_is_refused(y, columns, multilabel):
     model = ImbalancedLabelPropagation(multilabel=multilabel)
-    prior = pandas.DataFrame(GUESS, columns=getattr(y, "columns", None))
+    prior = pandas.DataFrame(GUESS, columns=columns)
     with pytest.raises(ValueError, match=r"prior\.sort_index\(\)"):
         model(y, PATH, prior=prior[::-1])
     with pytest.raises(ValueError, match="order of the classes") as error:
         model(y, PATH, prior=prior.iloc[:, ::-1])
-    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior.iloc[:, ::-1], "y": y})
+    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior.iloc[:, ::-1]})
     assert_close(model(y, PATH, prior=advised), model(y, PATH, prior=GUESS))
 
 
