@@ -75,7 +75,7 @@ def _check_yields_each_graph_once(loader: Any) -> None:
             "The loader has drop_last=True, but every pass needs all graphs. Turn it off."
         )
     sampler = getattr(batches, "sampler", None)
-    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(loader.dataset):
+    if isinstance(sampler, DistributedSampler) and sampler.total_size != len(sampler.dataset):  # type: ignore[arg-type]
         raise ValueError(
             "The loader's DistributedSampler repeats or drops graphs to give each rank as many. "
             "Leave it out, and give each rank's loader torch.utils.data.Subset(dataset, "

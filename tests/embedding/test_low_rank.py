@@ -357,16 +357,17 @@ def test_a_sampler_that_draws_other_graphs_in_each_pass_is_refused(sampler):
 @pytest.mark.parametrize("name", ["sampler", "batch_sampler"])
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_a_sampler_that_repeats_or_drops_graphs_is_refused(drop_last, name):
-    def fit(graphs):
-        sampler = torch.utils.data.DistributedSampler(graphs, 2, 0, drop_last=drop_last)
+    def fit(graphs, used):
+        sampler = torch.utils.data.DistributedSampler(range(used), 2, 0, drop_last=drop_last)
         if name == "batch_sampler":
             sampler = torch.utils.data.BatchSampler(sampler, 2, drop_last=False)
         return LowRankEmbedding(8).fit(DataLoader(graphs, **{name: sampler}))
 
     graph = planted_graph(20)
-    with pytest.raises(ValueError, match=r"Subset\(dataset, range\(rank"):
-        fit([graph] * 3)
-    assert fit([graph] * 4)(graph).shape == (20, 8)
+    for unused in 0, 1:
+        with pytest.raises(ValueError, match=r"Subset\(dataset, range\(rank"):
+            fit([graph] * (3 + unused), 3)
+        assert fit([graph] * (4 + unused), 4)(graph).shape == (20, 8)
 
 
 @pytest.mark.parametrize("width", [0, 5, 60])
