@@ -1,6 +1,5 @@
 """Reads the columns of pandas, which is imported only once the caller has passed one of them."""
 
-import reprlib
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -67,47 +66,6 @@ def check_row_order(**inputs: Any) -> None:
                 f"'{first}' and '{second}' have the same index in different orders. Put both in "
                 f"the order of the nodes, as with {second}.loc[{first}.index]."
             )
-
-
-def check_column_order(prior: Any, y: Any) -> None:
-    """Columns are read by position too, so this refuses names that suggest another order."""
-    if not is_pandas(prior, "DataFrame"):
-        return
-    found = list(map(str, prior.columns))
-    has_columns = is_pandas(y, "DataFrame") and y.shape[1] > 1
-    wanted = list(map(str, y.columns if has_columns else range(len(found))))
-    if found != wanted and set(found) == set(wanted):
-        ordered = [prior.columns.tolist()[found.index(name)] for name in wanted]
-        raise ValueError(
-            f"The columns of 'prior' are not in the order of the classes of 'y'. "
-            f"Pass prior[{ordered}]."
-        )
-
-
-def check_named_columns(prior: Any, names: list[Any]) -> None:
-    """Refuses a prior whose columns may not be the classes `names`, in their order."""
-    import pandas
-
-    columns = list(prior.columns) if is_pandas(prior, "DataFrame") else []
-    if columns == list(range(len(columns))):
-        # Of two models, one may have sorted the names and the other kept their order.
-        is_sorted = pandas.Index(names).is_monotonic_increasing
-        if not is_sorted or np.shape(prior)[1:] not in ((), (len(names),)):
-            raise ValueError(
-                f"'y' has the {len(names)} classes {reprlib.repr(names)}, and the columns of "
-                "'prior' may be others, or in another order. Pass it as a DataFrame whose columns "
-                "are named after their classes."
-            )
-    elif missing := [name for name in names if name not in columns]:
-        raise ValueError(
-            f"'prior' has the columns {reprlib.repr(columns)}, and none for the classes "
-            f"{reprlib.repr(missing)} of 'y'. Rename its columns, or add columns of zeros."
-        )
-    elif columns != names:
-        raise ValueError(
-            "'prior' has more columns than 'y' has classes, or has them in another order. Pass "
-            "y.astype('category').cat.set_categories(prior.columns) as 'y'."
-        )
 
 
 def kind_of(series: Any) -> str:
@@ -186,12 +144,12 @@ def _categories(name: str, series: Any) -> Column:
             f"The column {name!r} of 'x' must hold one number, date or name in each row, but holds "
             f"an {error}. Give each element a column of its own, or drop the column."
         ) from error
-    names = list(map(_name, values))
+    names = list(map(as_name, values))
     is_named = np.array([*map(bool, names), False])
     return Column("category", np.where(is_named[codes], codes, np.nan), names)
 
 
-def _name(value: Any) -> str:
+def as_name(value: Any) -> str:
     """A gap turns a column of integers into floats, which must not rename its categories."""
     is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if is_whole else value)
@@ -230,10 +188,17 @@ def is_unlabelled(labels: NDArray[Any]) -> NDArray[np.bool_]:
     return np.array([missing(label) for label in labels.tolist()], dtype=bool)
 
 
-def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
+def class_column(y: Any) -> tuple[Any, str]:
+    """`y` or its only column, and how the caller would write that."""
+    is_wrapped = is_pandas(y, "DataFrame") and y.shape[1] == 1
+    return (y.iloc[:, 0], "y.iloc[:, 0]") if is_wrapped else (y, "y")
+
+
+def read_classes(series: Any, y: str) -> tuple[np.ndarray, list[Any] | None]:
     """Class ids with NaN for unlabelled, and the names that they stand for unless they are numbers.
 
-    The names are the categories of a categorical, or else those that occur, sorted.
+    The names are the categories of a categorical, or else those that occur, sorted. Advice calls
+    the series `y`.
     """
     classes = series.astype("category").cat
     values = classes.categories.to_numpy(object)
@@ -246,8 +211,8 @@ def read_classes(series: Any) -> tuple[np.ndarray, list[Any] | None]:
         marks = values[~is_class].tolist()
         raise ValueError(
             f"The result has a column for each category of 'y', but {marks} may mean unlabelled. "
-            f"If so, pass y.cat.set_categories({known}). For a class, choose another name with "
-            "y.cat.rename_categories."
+            f"If so, pass {y}.cat.set_categories({y}.cat.categories.drop({marks})). For a class, "
+            f"choose another name with {y}.cat.rename_categories."
         )
     ids = np.full(len(values) + 1, np.nan)  # A gap has the code -1.
     ids[:-1][is_class] = known if are_numbers else range(len(known))

@@ -271,11 +271,12 @@ def test_a_shuffled_mask_of_bytes_is_refused_too():
 @pytest.mark.parametrize("model", CLASSIFIERS)
 def test_a_category_that_may_mean_unlabelled_is_refused(model, mark):
     y = pandas.Series(pandas.Categorical(["b", mark, "a"], [mark, "b", "a"]))
-    with pytest.raises(ValueError, match=re.escape("y.cat.set_categories(['b', 'a'])")):
-        model(y, PATH)
-    assert model(y.cat.set_categories(["b", "a"]), PATH).equal(
-        model(torch.tensor([0, -1, 1]), PATH)
-    )
+    intervals = dict(zip("ba", pandas.interval_range(0, 2), strict=True))
+    for given in y, y.to_frame(), y.cat.rename_categories(intervals):
+        with pytest.raises(ValueError, match="may mean unlabelled") as error:
+            model(given, PATH)
+        advised = eval(re.search(r"pass (.*)\. For", str(error.value))[1], {"y": given})
+        assert model(advised, PATH).equal(model(torch.tensor([0, -1, 1]), PATH))
     renamed = y.cat.rename_categories({mark: "absent"})
     assert model(renamed, PATH).equal(model(torch.tensor([1, 0, 2]), PATH))
 
@@ -296,6 +297,7 @@ def test_an_index_that_says_nothing_of_the_nodes_is_not_read():
 
 
 GUESS = np.array([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2], [0.2, 0.1, 0.7]])
+INTERVALS = pandas.interval_range(0, 3)
 
 
 @pytest.mark.parametrize("wrap", [np.array, pandas.DataFrame])
@@ -306,7 +308,10 @@ def test_a_prior_without_names_is_refused_unless_it_fits_sorted_ones(categories,
         CLASSIFIERS[0](y, PATH, prior=wrap(GUESS))
 
 
-@pytest.mark.parametrize(("columns", "missing"), [("aBc", ["b"]), ("ABC", ["a", "b", "c"])])
+@pytest.mark.parametrize(
+    ("columns", "missing"),
+    [("aBc", ["b"]), ("ABC", ["a", "b", "c"]), (["a", pandas.NA, "c"], ["b"])],
+)
 def test_a_prior_that_lacks_a_named_class_is_refused(columns, missing):
     prior = pandas.DataFrame(GUESS, columns=list(columns))
     with pytest.raises(ValueError, match=re.escape(f"none for the classes {missing}")):
@@ -318,10 +323,12 @@ def test_a_prior_with_more_classes_or_another_order_is_refused(categories, colum
     model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=list(columns))
     y = pandas.Series(["b", "", "c"])
     y = y.astype("category").cat.set_categories(list(categories)) if categories else y
-    with pytest.raises(ValueError, match=r"set_categories\(prior.columns\)"):
-        model(y, PATH, prior=prior)
-    found = model(y.astype("category").cat.set_categories(prior.columns), PATH, prior=prior)
-    assert_close(found, model(torch.tensor([1, -1, 2]), PATH, prior=GUESS))
+    for given in y, y.to_frame():
+        with pytest.raises(ValueError, match="another order") as error:
+            model(given, PATH, prior=prior)
+        advised = eval(re.search("Pass (.*) as", str(error.value))[1], {"y": given, "prior": prior})
+        expected = model(torch.tensor([1, -1, 2]), PATH, prior=GUESS)
+        assert_close(model(advised, PATH, prior=prior), expected)
 
 
 @pytest.mark.parametrize("wrap", [np.array, torch.tensor, pandas.DataFrame])
@@ -336,19 +343,63 @@ def test_a_prior_without_names_suits_sorted_categories(wrap):
     [
         (torch.tensor([1, -1, 2]), [0, 1, 2], False),
         (torch.tensor([1, -1, 2]), list("012"), False),
+        (pandas.Series([1, None, 2]), [0.0, 1.0, 2.0], False),
+        (pandas.Series([True, None, False]), [False, True], False),
+        (pandas.get_dummies(pandas.Series([1.0, 0.0, 2.0])), [0, 1, 2], False),
+        (pandas.get_dummies(pandas.Series([True, True, False])), [False, True], False),
+        (pandas.DataFrame(np.eye(3), columns=INTERVALS), INTERVALS, False),
         (pandas.DataFrame(np.diag([1, 0, 1]), columns=list("cab")), list("cab"), False),
         (pandas.DataFrame(np.tri(3, k=-1), columns=list("cab")), list("cab"), True),
     ],
 )
 def test_a_prior_with_its_rows_or_columns_in_another_order_is_refused(y, columns, multilabel):
-    model = ImbalancedLabelPropagation(multilabel=multilabel)
-    prior = pandas.DataFrame(GUESS, columns=columns)
+    model, guess = ImbalancedLabelPropagation(multilabel=multilabel), GUESS[:, : len(columns)]
+    guess = guess / guess.sum(1, keepdims=True)
+    prior = pandas.DataFrame(guess, columns=columns)
     with pytest.raises(ValueError, match=r"prior\.sort_index\(\)"):
         model(y, PATH, prior=prior[::-1])
     with pytest.raises(ValueError, match="order of the classes") as error:
         model(y, PATH, prior=prior.iloc[:, ::-1])
     advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior.iloc[:, ::-1]})
-    assert_close(model(y, PATH, prior=advised), model(y, PATH, prior=GUESS))
+    assert_close(model(y, PATH, prior=advised), model(y, PATH, prior=guess))
+
+
+@pytest.mark.parametrize("columns", ["abc", "cba"])
+def test_rows_of_labels_that_lack_a_class_are_not_matched_to_other_columns(columns):
+    model, y = CLASSIFIERS[0], pandas.get_dummies(pandas.Series(["b", None, "c"]))
+    prior = pandas.DataFrame(GUESS, columns=list(columns))
+    with pytest.raises(ValueError, match="order of the classes") as error:
+        model(y, PATH, prior=prior)
+    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior})
+    assert "".join(advised.columns) == "bca"
+    assert model(y, PATH, prior=advised)[[0, 2]].argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("y", "prior"),
+    [
+        (pandas.get_dummies(pandas.Series(["b", None, "c"])), GUESS),
+        (pandas.get_dummies(pandas.Series(list("abc"))), pandas.DataFrame(GUESS, None, [*"cbA"])),
+        (torch.tensor([1, -1, 2]), pandas.DataFrame(GUESS, columns=[1, 2, 3])),
+    ],
+)
+def test_a_prior_whose_columns_match_the_classes_in_part_is_refused(y, prior):
+    with pytest.raises(ValueError, match="do not match the classes"):
+        CLASSIFIERS[0](y, PATH, prior=prior)
+
+
+@pytest.mark.parametrize(
+    ("y", "columns"),
+    [
+        (pandas.Series(pandas.Categorical(list("210"), list("210"))), list("210")),
+        (pandas.get_dummies(pandas.Series([1, 2, 3])), None),
+        (pandas.get_dummies(pandas.Series(list("abc")), "is"), list("abc")),
+        (torch.arange(3), list("cab")),
+    ],
+)
+def test_a_prior_whose_columns_suggest_no_other_order_is_read_by_position(y, columns):
+    found = CLASSIFIERS[0](y, PATH, prior=pandas.DataFrame(GUESS, columns=columns))
+    assert_close(found, CLASSIFIERS[0](torch.arange(3), PATH, prior=GUESS))
 
 
 def test_values_may_be_categories_but_not_names():

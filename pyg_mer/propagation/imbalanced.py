@@ -7,11 +7,12 @@ from typing import Any, Literal
 from torch import Tensor
 
 from pyg_mer.checks import check_choice, check_positive
-from pyg_mer.frames import check_column_order, check_row_order
+from pyg_mer.frames import check_row_order
 from pyg_mer.inputs import Adjacency, as_dense
 from pyg_mer.propagation.base import Array, Propagation, check_auto_or_positive, plain_arithmetic
 from pyg_mer.propagation.blend import Blend
 from pyg_mer.propagation.classes import softmax
+from pyg_mer.propagation.columns import check_prior_columns
 from pyg_mer.propagation.fixed import Fixed, Support, fit_fixed
 from pyg_mer.propagation.labels import Form, as_classes, check_are_classes
 from pyg_mer.propagation.potential import Potential, solve_potential
@@ -250,12 +251,12 @@ class ImbalancedLabelPropagation(Propagation):
         if x is not None and prior is not None:
             raise ValueError("Pass either 'x' or 'prior', such as that of a model trained on 'x'.")
         check_row_order(y=y, mask=mask, x=x, prior=prior)
-        check_column_order(prior, y)
         if self.multilabel:
-            y = as_dense("y", y)
+            dense, names = as_dense("y", y), None
         else:
-            y, num_classes = as_classes(y, mask, num_classes, prior)
-        prior = as_dense("prior", prior)
+            dense, num_classes, names = as_classes(y, mask, num_classes)
+        check_prior_columns(prior, y, names)
+        y, prior = dense, as_dense("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
                 num_classes = count_classes(prior, num_classes)

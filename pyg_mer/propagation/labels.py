@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_mer.checks import as_count, check_is_tensor
-from pyg_mer.frames import check_named_columns, is_pandas, kind_of, read_classes
+from pyg_mer.frames import class_column, is_pandas, kind_of, read_classes
 from pyg_mer.inputs import as_dense
 from pyg_mer.limits import check_fits_memory
 
@@ -74,23 +74,21 @@ class Labels(NamedTuple):
 
 
 def as_classes(
-    y: Any, mask: Any, num_classes: int | None, prior: Any = None
-) -> tuple[Tensor, int | None]:
-    """`as_dense` for classes, and `num_classes`, which names in pandas set if it is `None`.
+    y: Any, mask: Any, num_classes: int | None
+) -> tuple[Tensor, int | None, list[Any] | None]:
+    """`as_dense` for classes, then `num_classes` and any names, which set it if it is `None`.
 
     Only the rows in `mask` count.
     """
-    column = y.iloc[:, 0] if is_pandas(y, "DataFrame") and y.shape[1] == 1 else y
+    column, written = class_column(y)
     if not is_pandas(column, "Series") or kind_of(column) != "category":
-        return as_dense("y", y), num_classes
+        return as_dense("y", y), num_classes, None
     out = torch.full((len(column),), torch.nan, dtype=torch.float64, device="cpu")
     nodes = masked_nodes(as_dense("mask", mask), len(column), out.device)
-    ids, names = read_classes(column.iloc[nodes.numpy()])
-    if names and prior is not None:
-        check_named_columns(prior, names)
+    ids, names = read_classes(column.iloc[nodes.numpy()], written)
     if names and num_classes is None:
         num_classes = len(names)
-    return out.index_copy_(0, nodes, torch.from_numpy(ids)), num_classes
+    return out.index_copy_(0, nodes, torch.from_numpy(ids)), num_classes, names
 
 
 def count_rows(y: Tensor) -> int:

@@ -145,7 +145,7 @@ class LaplacianLabelPropagation(Propagation):
     ) -> PropagationResult:
         """Takes the arguments of `forward`, and also returns scores, reach and convergence."""
         check_row_order(y=y, mask=mask)
-        y, num_classes = as_classes(y, mask, num_classes)
+        y, num_classes, _ = as_classes(y, mask, num_classes)
         with plain_arithmetic(y):
             problem = read_problem(y, edge_index, mask, edge_weight, num_classes)
             scores, convergence = in_enough_precision(self._scores, problem, self._stopping)
