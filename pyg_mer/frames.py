@@ -144,12 +144,12 @@ def _categories(name: str, series: Any) -> Column:
             f"The column {name!r} of 'x' must hold one number, date or name in each row, but holds "
             f"an {error}. Give each element a column of its own, or drop the column."
         ) from error
-    names = list(map(as_name, values))
+    names = list(map(_name, values))
     is_named = np.array([*map(bool, names), False])
     return Column("category", np.where(is_named[codes], codes, np.nan), names)
 
 
-def as_name(value: Any) -> str:
+def _name(value: Any) -> str:
     """A gap turns a column of integers into floats, which must not rename its categories."""
     is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value) if is_whole else value)

@@ -319,8 +319,9 @@ def test_a_prior_that_lacks_a_named_class_is_refused(columns, missing):
 
 
 @pytest.mark.parametrize(("categories", "columns"), [("", "abc"), ("cba", "abc"), ("bcz", "zbc")])
-def test_a_prior_with_more_classes_or_another_order_is_refused(categories, columns):
-    model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=list(columns))
+@pytest.mark.parametrize("index", [pandas.Index, pandas.CategoricalIndex])
+def test_a_prior_with_more_classes_or_another_order_is_refused(categories, columns, index):
+    model, prior = CLASSIFIERS[0], pandas.DataFrame(GUESS, columns=index(list(columns)))
     y = pandas.Series(["b", "", "c"])
     y = y.astype("category").cat.set_categories(list(categories)) if categories else y
     for given in y, y.to_frame():
@@ -344,7 +345,9 @@ def test_a_prior_without_names_suits_sorted_categories(wrap):
         (torch.tensor([1, -1, 2]), [0, 1, 2], False),
         (torch.tensor([1, -1, 2]), list("012"), False),
         (pandas.Series([1, None, 2]), [0.0, 1.0, 2.0], False),
+        (pandas.Series([1, None, 2]), ["0.0", "1.0", "2.0"], False),
         (pandas.Series([True, None, False]), [False, True], False),
+        (pandas.Series([True, None, False]), ["False", "True"], False),
         (pandas.get_dummies(pandas.Series([1.0, 0.0, 2.0])), [0, 1, 2], False),
         (pandas.get_dummies(pandas.Series([True, True, False])), [False, True], False),
         (pandas.DataFrame(np.eye(3), columns=INTERVALS), INTERVALS, False),
@@ -360,7 +363,7 @@ def test_a_prior_with_its_rows_or_columns_in_another_order_is_refused(y, columns
         model(y, PATH, prior=prior[::-1])
     with pytest.raises(ValueError, match="order of the classes") as error:
         model(y, PATH, prior=prior.iloc[:, ::-1])
-    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior.iloc[:, ::-1]})
+    advised = eval(re.search(r"Pass (.*\])\.", str(error.value))[1], {"prior": prior.iloc[:, ::-1]})
     assert_close(model(y, PATH, prior=advised), model(y, PATH, prior=guess))
 
 
@@ -370,7 +373,7 @@ def test_rows_of_labels_that_lack_a_class_are_not_matched_to_other_columns(colum
     prior = pandas.DataFrame(GUESS, columns=list(columns))
     with pytest.raises(ValueError, match="order of the classes") as error:
         model(y, PATH, prior=prior)
-    advised = eval(str(error.value).split("Pass ")[1][:-1], {"prior": prior})
+    advised = eval(re.search(r"Pass (.*\])\.", str(error.value))[1], {"prior": prior})
     assert "".join(advised.columns) == "bca"
     assert model(y, PATH, prior=advised)[[0, 2]].argmax(1).tolist() == [0, 1]
 
@@ -381,6 +384,7 @@ def test_rows_of_labels_that_lack_a_class_are_not_matched_to_other_columns(colum
         (pandas.get_dummies(pandas.Series(["b", None, "c"])), GUESS),
         (pandas.get_dummies(pandas.Series(list("abc"))), pandas.DataFrame(GUESS, None, [*"cbA"])),
         (torch.tensor([1, -1, 2]), pandas.DataFrame(GUESS, columns=[1, 2, 3])),
+        (pandas.get_dummies(pandas.Series([1, None, 2])), pandas.DataFrame(GUESS)),
     ],
 )
 def test_a_prior_whose_columns_match_the_classes_in_part_is_refused(y, prior):
@@ -400,6 +404,21 @@ def test_a_prior_whose_columns_match_the_classes_in_part_is_refused(y, prior):
 def test_a_prior_whose_columns_suggest_no_other_order_is_read_by_position(y, columns):
     found = CLASSIFIERS[0](y, PATH, prior=pandas.DataFrame(GUESS, columns=columns))
     assert_close(found, CLASSIFIERS[0](torch.arange(3), PATH, prior=GUESS))
+
+
+def test_the_advice_for_a_prior_with_further_tags_leaves_them_out():
+    model = ImbalancedLabelPropagation(multilabel=True)
+    y = pandas.DataFrame({"b": [1, 0, 1], "c": [0, 1, 1]})
+    prior = pandas.DataFrame(GUESS, columns=list("abc"))
+    with pytest.raises(ValueError, match=re.escape("prior.iloc[:, [1, 2]]")):
+        model(y, PATH, prior=prior)
+    assert_close(model(y, PATH, prior=prior.iloc[:, [1, 2]]), model(y, PATH, prior=GUESS[:, 1:]))
+
+
+def test_a_prior_in_batches_is_told_to_be_one_tensor():
+    batches = list(torch.tensor(GUESS, requires_grad=True).split(2))
+    with pytest.raises(TypeError, match="must be a tensor, but is a list"):
+        CLASSIFIERS[0](pandas.Series(list("abc")), PATH, prior=batches)
 
 
 def test_values_may_be_categories_but_not_names():

@@ -4,28 +4,27 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from pyg_mer.frames import as_name, class_column, is_pandas
+from pyg_mer.frames import class_column, is_pandas
 
 
-def check_prior_columns(prior: Any, y: Any, names: list[Any] | None) -> None:
+def check_prior_columns(prior: Any, y: Any, names: list[Any] | None, multilabel: bool) -> None:
     """Takes both as the caller gave them. `names` are the classes, if `y` is a column of names."""
-    if prior is None or len(shape := np.shape(prior)) != 2:
+    if getattr(prior, "ndim", None) != 2:
         return
-    numbers, is_table = list(range(shape[1])), is_pandas(prior, "DataFrame")
+    numbers, is_table = list(range(prior.shape[1])), is_pandas(prior, "DataFrame")
     columns = list(prior.columns) if is_table else numbers
     if names:
         _check_against_names(columns, names, class_column(y)[1])
     elif is_pandas(y, "DataFrame") and y.shape[1] > 1:
-        _check_against_columns(columns, list(y.columns), is_table)
+        _check_against_columns(columns, list(y.columns), is_table, multilabel)
     else:
-        _check_against_columns(columns, numbers, is_table)
+        _check_against_columns(columns, numbers, is_table, multilabel)
 
 
 def _keys(columns: Iterable[Any]) -> list[str]:
-    """One id may be written as 1, 1.0, True or "1"."""
-    return [as_name(int(each) if isinstance(each, bool | np.bool_) else each) for each in columns]
+    """One id may be written as 1, 1.0 or True, and a file's header makes text of each."""
+    names = (str(each).removesuffix(".0") for each in columns)
+    return [{"False": "0", "True": "1"}.get(name, name) for name in names]
 
 
 def _are_unnamed(columns: list[Any]) -> bool:
@@ -34,24 +33,29 @@ def _are_unnamed(columns: list[Any]) -> bool:
     )
 
 
-def _check_against_columns(columns: list[Any], classes: list[Any], is_table: bool) -> None:
+def _check_against_columns(
+    columns: list[Any], classes: list[Any], is_table: bool, multilabel: bool
+) -> None:
     found, wanted = _keys(columns), _keys(classes)
     if found[: len(wanted)] == wanted:
         return
     places = {key: place for place, key in enumerate(found)}
     order = [places[key] for key in wanted if key in places]
-    if is_table and len(set(order)) == len(wanted):
-        order += sorted(set(range(len(found))) - set(order))
+    is_as_wide, has_names = len(found) == len(wanted), not _are_unnamed(columns)
+    if is_table and len(set(order)) == len(wanted) and (is_as_wide or has_names):
+        if not multilabel:  # A class needs no label, but a tag does.
+            order += sorted(set(range(len(found))) - set(order))
         raise ValueError(
             "The columns of 'prior' are not in the order of the classes of 'y'. "
-            f"Pass prior.iloc[:, {order}]."
+            f"Pass prior.iloc[:, {order}]. The result has its columns in that order too."
         )
     is_moved = any(places.get(key, place) != place for place, key in enumerate(wanted))
-    if len(found) != len(wanted) or (is_moved and not _are_unnamed(columns)):
+    if not is_as_wide or (is_moved and has_names):
         raise ValueError(
             f"The columns {reprlib.repr(columns)} of 'prior' do not match the classes "
             f"{reprlib.repr(classes)} that they stand for. Pass it as a DataFrame with a column "
-            "named after each class of 'y'. Class ids count from 0."
+            "named after each class. Class ids count from 0, and a one-hot 'y' needs a column for "
+            "every class, which y.reindex(columns=..., fill_value=0) adds."
         )
 
 
@@ -74,5 +78,5 @@ def _check_against_names(columns: list[Any], names: list[Any], y: str) -> None:
     elif columns != names:
         raise ValueError(
             "'prior' has more columns than 'y' has classes, or has them in another order. Pass "
-            f"{y}.astype('category').cat.set_categories(prior.columns) as 'y'."
+            f"{y}.astype('category').cat.set_categories(list(prior.columns)) as 'y'."
         )

@@ -255,7 +255,7 @@ class ImbalancedLabelPropagation(Propagation):
             dense, names = as_dense("y", y), None
         else:
             dense, num_classes, names = as_classes(y, mask, num_classes)
-        check_prior_columns(prior, y, names)
+        check_prior_columns(prior, y, names, self.multilabel)
         y, prior = dense, as_dense("prior", prior)
         with plain_arithmetic(y):
             if prior is not None:
